@@ -1,0 +1,1 @@
+"""nacc: a neural arithmetic circuit compiler."""

@@ -1,0 +1,1 @@
+"""From the DAG to native kernels: lower, differentiate, schedule, emit and cache."""

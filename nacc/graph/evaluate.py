@@ -1,0 +1,122 @@
+"""Computes the values that depend on no unknown, in float64 and with sums in a fixed order."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nacc.errors import NaccError
+from nacc.graph.arrays import rearrange
+from nacc.graph.node import (
+    Array,
+    Concat,
+    Constant,
+    Contract,
+    Data,
+    Gather,
+    Map,
+    Node,
+    Nonzero,
+    Positions,
+    Reduce,
+    Shape,
+    View,
+    ordered,
+)
+
+
+def evaluate(roots: Sequence[Node], given: Mapping[Node, Array] | None = None) -> list[Array]:
+    """The value of each root. `given` replaces data, and must hold every variable that is read.
+
+    Raises NaccError, at the node's place, where a value stops being finite.
+    """
+    given = given or {}
+    nodes = ordered(roots, stop=given.__contains__)
+    readers = Counter(operand for node in nodes if node not in given for operand in node.operands)
+    readers.update(roots)
+    values: dict[Node, Array] = {}
+    for node in nodes:
+        if node in given:
+            values[node] = given[node]
+            continue
+        values[node] = compute(node, [values[operand] for operand in node.operands])
+        for operand in node.operands:
+            readers[operand] -= 1
+            if not readers[operand]:
+                del values[operand]
+    return [values[root] for root in roots]
+
+
+def compute(node: Node, operands: Sequence[Array]) -> Array:
+    """One node's value from those of its operands."""
+    if isinstance(node, Constant | Data):
+        return node.value
+    if isinstance(node, View | Concat | Gather):
+        return rearrange(node, operands)
+    if isinstance(node, Positions):
+        return _checked_positions(node, operands[0])
+    if isinstance(node, Nonzero):
+        return _nonzero(node, operands[0])
+    with np.errstate(all="ignore"):
+        value = np.asarray(_arithmetic(node, operands), dtype=np.float64)
+    # Infinities that the user wrote may pass, since a box can use them.
+    if not np.isfinite(value).all() and (
+        np.isnan(value).any() or all(np.isfinite(operand).all() for operand in operands)
+    ):
+        position = np.argwhere(~np.isfinite(value))[0].tolist()
+        raise NaccError(
+            f"this value is not finite{f' at index {position}' if position else ''}",
+            "Look for a division by zero (such as the std of a constant column), an overflow, "
+            "or a log or sqrt outside its domain.",
+            node.place,
+        )
+    return value
+
+
+def _arithmetic(node: Node, operands: Sequence[Array]) -> Any:
+    if isinstance(node, Map):
+        return node.gate.evaluate(*operands)
+    if isinstance(node, Contract):
+        # Unlike BLAS, einsum sums in the same order at any thread count.
+        return np.einsum("{},{}->{}".format(*node.labels), *operands)
+    assert isinstance(node, Reduce), f"{node} has no value"
+    return _REDUCTIONS[node.kind](operands[0], node.axes)
+
+
+def _logsumexp(array: Array, axes: Shape) -> Any:
+    top = array.max(axes, keepdims=True)
+    return np.log(np.exp(array - top).sum(axes)) + top.squeeze(axes)
+
+
+_REDUCTIONS: dict[str, Any] = {
+    "sum": np.sum,
+    "max": np.max,
+    "min": np.min,
+    "norm": lambda array, axes: np.sqrt(np.square(array).sum(axes)),
+    "logsumexp": _logsumexp,
+}
+
+
+def _checked_positions(node: Positions, numbers: Array) -> Array:
+    valid = (numbers == np.floor(numbers)) & (numbers >= node.lowest) & (numbers < node.length)
+    if not valid.all():
+        raise NaccError(
+            f"{numbers[~valid].flat[0]:.15g} is not a position among {node.length}",
+            f"Use whole numbers from 0 to {node.length - 1}.",
+            node.place,
+        )
+    return np.where(numbers < 0, numbers + node.length, numbers)
+
+
+def _nonzero(node: Nonzero, mask: Array) -> Array:
+    positions = np.flatnonzero(mask)
+    if positions.shape != node.shape:
+        raise NaccError(
+            f"this mask selects {positions.size} elements of the new data, not {node.size}",
+            "Build the circuit again with these data, or multiply by the mask.",
+            node.place,
+        )
+    return positions.astype(np.float64)

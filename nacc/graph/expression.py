@@ -1,0 +1,269 @@
+"""Expressions: nodes with NumPy's operators, and a record of the call that made each."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, ParamSpec, TypeAlias, Union
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nacc import limits
+from nacc.errors import NaccError, Place, current_place
+from nacc.graph import build, gates, indexing
+from nacc.graph.gates import Gate
+from nacc.graph.node import Node, Shape
+
+Operand: TypeAlias = Union["Expression", ArrayLike, list[Any], tuple[Any, ...]]
+Parameters = ParamSpec("Parameters")
+
+# The NumPy functions that accept expressions. The package fills it when it is imported.
+NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+
+_BRANCH_ADVICE = (
+    "A circuit has no branches. Write max(a, b) for `a if a > b else b`, relu(z) for "
+    "`z if z > 0 else 0`, or use min, abs or clip."
+)
+
+
+class Recipe(NamedTuple):
+    """The call that made an expression. Repeating it on other data gives the shapes that follow."""
+
+    function: Callable[..., Expression]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+
+class Constraint:
+    """`excess <= 0`, or `excess == 0` for an equality, elementwise."""
+
+    def __init__(self, excess: Expression, *, equality: bool) -> None:
+        self.excess = excess
+        self.equality = equality
+        self.place: Place | None = current_place.get()
+
+    def __bool__(self) -> bool:
+        raise NaccError(
+            "a comparison of variables is a constraint, and has no truth value",
+            f"{_BRANCH_ADVICE} Write a chain such as 0 <= x <= 1 as two constraints.",
+        )
+
+
+def _call(function: Any, *, swap: bool = False) -> Callable[..., Any]:
+    """A method that stands for a NumPy function, so that both spellings share one definition."""
+
+    def method(self: Expression, *arguments: Any, **keywords: Any) -> Any:
+        ordered = (*arguments, self) if swap else (self, *arguments)
+        return NUMPY_FUNCTIONS[function](*ordered, **keywords)
+
+    return method
+
+
+class Expression:
+    """An array-valued function of variables, data and constants.
+
+    `boolean` marks a mask. `spread` says that the source made an axis of length 1 itself, so that
+    broadcasting a column against a vector is intended.
+    """
+
+    __slots__ = ("boolean", "node", "recipe", "spread")
+
+    def __init__(self, node: Node, *, boolean: bool = False, spread: bool = False) -> None:
+        self.node = node
+        self.boolean = boolean
+        self.spread = spread
+        self.recipe: Recipe | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.node.shape)
+
+    @property
+    def size(self) -> int:
+        return self.node.size
+
+    @property
+    def T(self) -> Expression:  # noqa: N802
+        result: Expression = self.transpose()
+        return result
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise NaccError("a scalar has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Expression]:
+        return (self[position] for position in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Expression:
+        return index(self, key)
+
+    def __bool__(self) -> bool:
+        raise NaccError("an expression has no truth value", _BRANCH_ADVICE)
+
+    def __float__(self) -> float:
+        raise NaccError(
+            "an expression is not a number until the circuit is evaluated",
+            "Use nacc's or NumPy's functions in place of math's, and nacc.stack to fill an array.",
+        )
+
+    def __repr__(self) -> str:
+        return f"<nacc expression of shape {self.shape}>"
+
+    def __array_ufunc__(self, function: Any, method: str, *operands: Any, **keywords: Any) -> Any:
+        if method != "__call__" or keywords:
+            raise NaccError(
+                f"np.{function.__name__} works on expressions only as a plain call",
+                "Write `a = a + b` in place of `a += b`, and sum, max or min in place of reduce.",
+            )
+        return self.__array_function__(function, (), operands, {})
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        if function not in NUMPY_FUNCTIONS:
+            raise NaccError(f"np.{function.__name__} is not a circuit operation", _BRANCH_ADVICE)
+        return NUMPY_FUNCTIONS[function](*arguments, **keywords)
+
+    def reshape(self, *shape: Any) -> Expression:
+        result: Expression = NUMPY_FUNCTIONS[np.reshape](
+            self, shape[0] if len(shape) == 1 else shape
+        )
+        return result
+
+    __add__, __radd__ = _call(np.add), _call(np.add, swap=True)
+    __sub__, __rsub__ = _call(np.subtract), _call(np.subtract, swap=True)
+    __mul__, __rmul__ = _call(np.multiply), _call(np.multiply, swap=True)
+    __truediv__, __rtruediv__ = _call(np.divide), _call(np.divide, swap=True)
+    __floordiv__, __rfloordiv__ = _call(np.floor_divide), _call(np.floor_divide, swap=True)
+    __mod__, __rmod__ = _call(np.remainder), _call(np.remainder, swap=True)
+    __pow__, __rpow__ = _call(np.power), _call(np.power, swap=True)
+    __matmul__, __rmatmul__ = _call(np.matmul), _call(np.matmul, swap=True)
+    __neg__, __pos__, __abs__ = _call(np.negative), _call(np.positive), _call(np.absolute)
+    __lt__, __le__ = _call(np.less), _call(np.less_equal)
+    __gt__, __ge__ = _call(np.greater), _call(np.greater_equal)
+    __eq__, __ne__ = _call(np.equal), _call(np.not_equal)
+    __hash__ = object.__hash__
+    sum, mean, std = _call(np.sum), _call(np.mean), _call(np.std)
+    max, min, clip, dot = _call(np.max), _call(np.min), _call(np.clip), _call(np.dot)
+    transpose, ravel, flatten = _call(np.transpose), _call(np.ravel), _call(np.ravel)
+
+
+def operation(function: Callable[Parameters, Expression]) -> Callable[Parameters, Expression]:
+    """Records the call on its result. The outermost call wins, since it is what the user wrote."""
+
+    @functools.wraps(function)
+    def recorded(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Expression:
+        inner = function(*arguments, **keywords)
+        result = Expression(inner.node, boolean=inner.boolean, spread=inner.spread)
+        result.recipe = Recipe(recorded, arguments, keywords)
+        return result
+
+    return recorded
+
+
+def as_expression(value: Operand) -> Expression:
+    """Numbers and arrays become constants, and a list that holds expressions is stacked."""
+    if isinstance(value, Expression):
+        return value
+    if isinstance(value, float):
+        return Expression(build.constant(value))
+    if isinstance(value, Constraint):
+        raise NaccError("a comparison of variables is a constraint, not a value", _BRANCH_ADVICE)
+    if isinstance(value, list | tuple | np.ndarray) and _holds_expressions(value):
+        parts = [as_expression(part) for part in value]
+        rows = [build.reshape(part.node, (1, *part.shape)) for part in parts]
+        return Expression(build.concat(rows, 0), boolean=all(part.boolean for part in parts))
+    node = build.constant(value)
+    # NumPy's `a[:, None]` leaves a stride of 0 on the axis that it makes.
+    spread = isinstance(value, np.ndarray) and 0 in value.strides
+    return Expression(node, boolean=np.asarray(value).dtype == bool, spread=spread)
+
+
+def _holds_expressions(value: Any) -> bool:
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
+        return any(map(_holds_expressions, value))
+    return isinstance(value, Expression)
+
+
+def whole_numbers(value: Any, purpose: str) -> Shape:
+    """A number or a list of numbers that must be whole and known now, such as a shape."""
+    array = build.constant_value(as_expression(value).node)
+    if array is None:
+        raise NaccError(
+            f"{purpose} must be known at compile time, and this depends on data or a variable",
+            "Use a const, or a length such as len(X).",
+        )
+    if array.ndim > 1 or array.size > limits.AXES:
+        raise NaccError(f"{purpose} cannot be an array of shape {array.shape}")
+    numbers = array.ravel().tolist()
+    for number in numbers:
+        if not number.is_integer():
+            raise NaccError(f"{purpose} must be whole, not {number:.17g}", "Divide with //.")
+    return tuple(map(int, numbers))
+
+
+def whole_number(value: Any, purpose: str) -> int:
+    if type(value) is int:
+        return value
+    numbers = whole_numbers(value, purpose)
+    if len(numbers) != 1:
+        raise NaccError(f"{purpose} must be one number, not {len(numbers)}")
+    return numbers[0]
+
+
+@operation
+def elementwise(gate: Gate, *operands: Operand) -> Expression:
+    """The gate, with NumPy's broadcasting less its classic trap."""
+    expressions = [as_expression(operand) for operand in operands]
+    first, last = expressions[0], expressions[-1]
+    if first.node.shape != last.node.shape:
+        _refuse_silent_square(first, last)
+        _refuse_silent_square(last, first)
+    comparison = gate in (gates.LESS, gates.LESS_EQUAL, gates.EQUAL, gates.NOT_EQUAL)
+    return Expression(
+        build.apply(gate, *[expression.node for expression in expressions]),
+        boolean=comparison
+        or (first.boolean and last.boolean and gate in (gates.MULTIPLY, gates.MAX)),
+        spread=(first.spread and first.ndim >= last.ndim)
+        or (last.spread and last.ndim >= first.ndim),
+    )
+
+
+def _refuse_silent_square(column: Expression, vector: Expression) -> None:
+    if (
+        vector.ndim == 1
+        and column.shape == (vector.size, 1)
+        and vector.size > 1
+        and not column.spread
+    ):
+        length = vector.size
+        raise NaccError(
+            f"a ({length}, 1) array and a ({length},) vector would become {length} by {length}",
+            "Write a[:, 0] to pair them row by row, or a[:, 0][:, None] if you mean every pair.",
+        )
+
+
+@operation
+def index(array: Operand, key: Any) -> Expression:
+    source = as_expression(array)
+    keys = [_index_key(part) for part in (key if isinstance(key, tuple) else (key,))]
+    spread = source.spread or any(part is None for part in keys)
+    return Expression(indexing.index(source.node, keys), boolean=source.boolean, spread=spread)
+
+
+def _index_key(key: Any) -> indexing.Key:
+    if key is None or key is Ellipsis or type(key) is int:
+        return key
+    if isinstance(key, slice):
+        ends = (key.start, key.stop, key.step)
+        return slice(*(None if end is None else whole_number(end, "a slice") for end in ends))
+    expression = as_expression(key)
+    if expression.boolean:
+        return indexing.Mask(expression.node)
+    if not expression.shape and build.constant_value(expression.node) is not None:
+        return whole_number(expression, "an index")
+    return expression.node

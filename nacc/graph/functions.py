@@ -1,0 +1,306 @@
+"""The functions of the language and of the Python API, written once over the primitives.
+
+Several names shadow Python's own, as NumPy's do.
+"""
+
+from __future__ import annotations
+
+import builtins
+import math
+import string
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nacc import limits
+from nacc.errors import NaccError
+from nacc.graph import build, gates
+from nacc.graph.expression import (
+    Constraint,
+    Expression,
+    Operand,
+    as_expression,
+    elementwise,
+    operation,
+    whole_number,
+    whole_numbers,
+)
+from nacc.graph.gates import Gate
+from nacc.graph.node import Node, Reduction, Shape
+
+
+def _unary(gate: Gate) -> Callable[[Operand], Expression]:
+    def function(z: Operand) -> Expression:
+        return elementwise(gate, z)
+
+    function.__name__ = function.__qualname__ = gate.name
+    return function
+
+
+def _binary(gate: Gate) -> Callable[[Operand, Operand], Expression]:
+    return lambda left, right: elementwise(gate, left, right)
+
+
+add, subtract, multiply = map(_binary, (gates.ADD, gates.SUBTRACT, gates.MULTIPLY))
+floor_divide, remainder = map(_binary, (gates.FLOOR_DIVIDE, gates.REMAINDER))
+negative, relu, abs = map(_unary, (gates.NEGATE, gates.RELU, gates.ABS))
+exp, log, sqrt = map(_unary, (gates.EXP, gates.LOG, gates.SQRT))
+tanh, sigmoid, sin, cos = map(_unary, (gates.TANH, gates.SIGMOID, gates.SIN, gates.COS))
+
+
+@operation
+def divide(left: Operand, right: Operand) -> Expression:
+    """Dividing a variable by something fixed multiplies by the rounded reciprocal."""
+    left, right = as_expression(left), as_expression(right)
+    if left.node.varies and not right.node.varies:
+        return multiply(left, elementwise(gates.DIVIDE, 1.0, right))
+    return elementwise(gates.DIVIDE, left, right)
+
+
+@operation
+def power(base: Operand, exponent: Operand) -> Expression:
+    base, exponent = as_expression(base), as_expression(exponent)
+    if not base.node.varies and not exponent.node.varies:
+        return elementwise(gates.POWER, base, exponent)
+    value = build.constant_value(exponent.node)
+    if value is None or value.shape or not (float(value).is_integer() and value >= 0):
+        raise NaccError(
+            "with variables, an exponent must be one constant whole number, 0 or more",
+            "Use sqrt(z), 1 / z or exp(p * log(z)) for other powers.",
+        )
+    if value > limits.EXPONENT:
+        raise NaccError(f"an exponent may be at most {limits.EXPONENT:,}")
+    if value == 0:
+        return Expression(build.broadcast(build.constant(1.0), base.shape), spread=base.spread)
+    result = base
+    for digit in f"{int(value):b}"[1:]:
+        result = multiply(result, result)
+        if digit == "1":
+            result = multiply(result, base)
+    return result
+
+
+def compare(relation: str, left: Operand, right: Operand) -> Expression | Constraint:
+    """A mask if both sides are fixed, and otherwise a constraint."""
+    left, right = as_expression(left), as_expression(right)
+    if relation in ("<=", ">=", "==") and (left.node.varies or right.node.varies):
+        return require(relation, left, right)
+    if relation.startswith(">"):
+        relation, left, right = relation.replace(">", "<"), right, left
+    comparisons = (gates.LESS, gates.LESS_EQUAL, gates.EQUAL, gates.NOT_EQUAL)
+    return elementwise(next(gate for gate in comparisons if gate.name == relation), left, right)
+
+
+def require(relation: str, left: Operand, right: Operand) -> Constraint:
+    """The constraint `left <= right`, `left >= right` or `left == right`."""
+    excess = subtract(right, left) if relation == ">=" else subtract(left, right)
+    return Constraint(excess, equality=relation == "==")
+
+
+@operation
+def matmul(left: Operand, right: Operand) -> Expression:
+    first, second = as_expression(left).node, as_expression(right).node
+    if not first.shape or not second.shape:
+        raise NaccError("`@` needs arrays on both sides", "Multiply by a scalar with `*`.")
+    if first.shape[-1] != second.shape[-2:][0]:
+        raise NaccError(
+            f"the shapes {first.shape} and {second.shape} do not fit for `@`",
+            f"The inner lengths, {first.shape[-1]} and {second.shape[-2:][0]}, must be equal. "
+            "Is a .T missing?",
+        )
+    batch = build.common_shape(first.shape[:-2], second.shape[:-2])
+    stacked = string.ascii_uppercase[: len(batch)]
+    rows, columns = "i" * (len(first.shape) > 1), "j" * (len(second.shape) > 1)
+
+    def labelled(node: Node, labels: str) -> tuple[Node, str]:
+        if len(node.shape) <= 2:
+            return node, labels
+        return build.broadcast(node, batch + node.shape[-2:]), stacked + labels
+
+    first, first_labels = labelled(first, rows + "k")
+    second, second_labels = labelled(second, "k" + columns)
+    subscripts = f"{first_labels},{second_labels}->{stacked}{rows}{columns}"
+    return Expression(build.contract(first, second, subscripts))
+
+
+def _axes(array: Expression, axis: Any) -> Shape:
+    if axis is None:
+        return tuple(range(array.ndim))
+    axes = tuple(build.normal_axis(each, array.ndim) for each in whole_numbers(axis, "an axis"))
+    if len(set(axes)) < len(axes):
+        raise NaccError("an axis is named twice")
+    return axes
+
+
+def _reduction(kind: Reduction) -> Callable[..., Expression]:
+    def function(array: Operand, axis: Any = None, *, keepdims: bool = False) -> Expression:
+        array = as_expression(array)
+        axes = _axes(array, axis)
+        node = build.reduce(kind, array.node, axes)
+        if keepdims:
+            kept = tuple(1 if at in axes else length for at, length in enumerate(array.shape))
+            node = build.reshape(node, kept)
+        return Expression(node, spread=keepdims)
+
+    function.__name__ = function.__qualname__ = kind
+    return operation(function)
+
+
+sum, norm, logsumexp = _reduction("sum"), _reduction("norm"), _reduction("logsumexp")
+largest, smallest = _reduction("max"), _reduction("min")
+
+
+@operation
+def mean(array: Operand, axis: Any = None, *, keepdims: bool = False) -> Expression:
+    array = as_expression(array)
+    count = math.prod(array.shape[each] for each in _axes(array, axis))
+    if count == 0:
+        raise NaccError("an empty array has no mean", "Check the slice or mask that made it.")
+    return divide(sum(array, axis, keepdims=keepdims), float(count))
+
+
+@operation
+def std(array: Operand, axis: Any = None, *, keepdims: bool = False) -> Expression:
+    """The standard deviation (ddof 0) of constants or data."""
+    array = as_expression(array)
+    if array.node.varies:
+        raise NaccError(
+            "std takes constants and data only",
+            "Write sqrt(mean((z - mean(z)) ** 2)) for variables.",
+        )
+    centred = array - mean(array, axis, keepdims=True)
+    # The mean of equal numbers can be off by a rounding error, which must not pass for a spread.
+    differs = largest(array, axis, keepdims=keepdims) != smallest(array, axis, keepdims=keepdims)
+    return multiply(sqrt(mean(centred * centred, axis, keepdims=keepdims)), differs)
+
+
+def _extreme(gate: Gate, reduction: Callable[..., Expression]) -> Callable[..., Expression]:
+    def function(*operands: Operand, axis: Any = None, keepdims: bool = False) -> Expression:
+        """The reduction of one array, or the elementwise choice among several."""
+        if len(operands) == 1:
+            return reduction(operands[0], axis, keepdims=keepdims)
+        if not operands or axis is not None or keepdims:
+            raise NaccError(
+                f"{gate.name} takes one array with an optional axis=, or several operands"
+            )
+        while len(operands) > 1:
+            pairs = zip(operands[::2], operands[1::2], strict=False)
+            waiting = operands[len(operands) - len(operands) % 2 :]
+            operands = (*(elementwise(gate, *pair) for pair in pairs), *waiting)
+        return as_expression(operands[0])
+
+    function.__name__ = function.__qualname__ = gate.name
+    return operation(function)
+
+
+max = maximum = _extreme(gates.MAX, largest)
+min = minimum = _extreme(gates.MIN, smallest)
+
+
+@operation
+def clip(z: Operand, lower: Operand | None, upper: Operand | None) -> Expression:
+    result = as_expression(z) if lower is None else max(z, lower)
+    return result if upper is None else min(result, upper)
+
+
+@operation
+def cross_entropy(logits: Operand, labels: Operand) -> Expression:
+    """One loss for each row of logits. Labels are class numbers."""
+    logits, labels = as_expression(logits), as_expression(labels)
+    if not logits.shape or labels.shape != logits.shape[:-1]:
+        raise NaccError(
+            f"logits of shape {logits.shape} do not fit labels of shape {labels.shape}",
+            "Give one row of logits and one class number for each example.",
+        )
+    return subtract(logsumexp(logits, -1), sum(logits * one_hot(labels, logits.shape[-1]), -1))
+
+
+@operation
+def reshape(array: Operand, shape: Any) -> Expression:
+    array = as_expression(array)
+    node = build.reshape(array.node, whole_numbers(shape, "a shape"))
+    return Expression(node, boolean=array.boolean)
+
+
+@operation
+def transpose(array: Operand, axes: Any = None) -> Expression:
+    array = as_expression(array)
+    order = _axes(array, None)[::-1] if axes is None else _axes(array, axes)
+    if len(order) != array.ndim:
+        raise NaccError(f"a transpose of shape {array.shape} must name all {array.ndim} axes")
+    return Expression(
+        build.transpose(array.node, order), boolean=array.boolean, spread=array.spread
+    )
+
+
+def _parts(arrays: Sequence[Operand] | Expression) -> list[Expression]:
+    listed = arrays if isinstance(arrays, Sequence) else as_expression(arrays)
+    return [as_expression(array) for array in listed]
+
+
+@operation
+def concat(arrays: Sequence[Operand], axis: Any = 0) -> Expression:
+    parts = _parts(arrays)
+    if any(not part.shape for part in parts):
+        raise NaccError("a scalar has no axis to join along", "Write [c] for a vector of one.")
+    node = build.concat([part.node for part in parts], whole_number(axis, "an axis"))
+    return Expression(node, boolean=all(part.boolean for part in parts))
+
+
+@operation
+def stack(arrays: Sequence[Operand], axis: Any = 0) -> Expression:
+    parts = _parts(arrays)
+    at = build.normal_axis(whole_number(axis, "an axis"), parts[0].ndim + 1) if parts else 0
+    return concat([reshape(part, (*part.shape[:at], 1, *part.shape[at:])) for part in parts], at)
+
+
+@operation
+def shape_of(array: Operand) -> Expression:
+    """The shape as a constant vector, which follows the array when its rows are replaced."""
+    return as_expression(np.array(as_expression(array).shape, dtype=np.float64))
+
+
+def checked_shape(shape: Any) -> Shape:
+    """The shape of an array that will be held whole."""
+    lengths = whole_numbers(shape, "a shape")
+    if builtins.min(lengths, default=0) < 0:
+        raise NaccError(f"the shape {lengths} has a negative length")
+    build.check_size(lengths)
+    return lengths
+
+
+@operation
+def zeros(shape: Any) -> Expression:
+    return Expression(build.broadcast(build.constant(0.0), checked_shape(shape)))
+
+
+@operation
+def ones(shape: Any) -> Expression:
+    return Expression(build.broadcast(build.constant(1.0), checked_shape(shape)))
+
+
+@operation
+def eye(length: Any) -> Expression:
+    return as_expression(np.eye(checked_shape((length, length))[0]))
+
+
+@operation
+def arange(*arguments: Operand) -> Expression:
+    """arange(stop), arange(start, stop) or arange(start, stop, step), on constants."""
+    values = [build.constant_value(as_expression(argument).node) for argument in arguments]
+    numbers = [float(value) for value in values if value is not None and not value.shape]
+    if not 1 <= len(arguments) == len(numbers) <= 3:
+        raise NaccError("arange takes one to three constant numbers: start, stop and step")
+    start, stop, step = ([0.0, *numbers, 1.0] if len(numbers) == 1 else [*numbers, 1.0])[:3]
+    if step == 0 or not math.isfinite(count := (stop - start) / step) or math.isinf(step):
+        raise NaccError("arange needs finite ends and a finite step that is not 0")
+    build.check_size((builtins.max(0, math.ceil(count)),))
+    return as_expression(np.arange(start, stop, step) if count > 0 else np.zeros(0))
+
+
+@operation
+def one_hot(labels: Operand, classes: Any) -> Expression:
+    count = whole_number(classes, "the number of classes")
+    checked = Expression(build.positions(as_expression(labels).node, count, wrap=False))
+    return Expression(elementwise(gates.EQUAL, checked[..., None], arange(count)).node)

@@ -1,0 +1,205 @@
+"""A written function together with its variables, constraints, names and bound data."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nacc.errors import NaccError
+from nacc.graph import build
+from nacc.graph.declare import finite_data
+from nacc.graph.evaluate import evaluate
+from nacc.graph.expression import Constraint, Expression, Operand, as_expression
+from nacc.graph.node import Array, Constant, Data, Draw, Node, Variable, circuit_nodes, ordered
+
+Declared = TypeVar("Declared", Variable, Data)
+
+
+class Region(NamedTuple):
+    """The box and the start, each flat in the order of the point."""
+
+    lower: Array
+    upper: Array
+    start: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Everything that the passes need to know of a circuit. Make one with `make_program`.
+
+    `given` holds arrays that stand in for data nodes, and `shared` is one dictionary for all the
+    programs that differ only in data or seed, where passes keep what depends on structure alone.
+    """
+
+    output: Node
+    variables: tuple[Variable, ...]
+    constraints: tuple[Constraint, ...] = ()
+    names: Mapping[str, Expression] = field(default_factory=dict)
+    data: Mapping[str, Node] = field(default_factory=dict)
+    given: Mapping[Node, Array] = field(default_factory=dict)
+    seed: int = 0
+    shared: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def offsets(self) -> dict[Variable, int]:
+        """Where each variable begins in the point."""
+        starts = np.cumsum([0, *(variable.size for variable in self.variables)]).tolist()
+        return dict(zip(self.variables, starts, strict=False))
+
+    @cached_property
+    def dimension(self) -> int:
+        return sum(variable.size for variable in self.variables)
+
+    @cached_property
+    def region(self) -> Region:
+        parts = [self._region_of(variable) for variable in self.variables]
+        flat = [
+            np.concatenate([np.zeros(0), *(part[k].ravel() for part in parts)]) for k in range(3)
+        ]
+        for array in flat:
+            array.flags.writeable = False
+        return Region(*flat)
+
+    def values(self, nodes: Sequence[Node], point: Array | None = None) -> list[Array]:
+        """The values of fixed nodes under the bound data, or of any nodes at a point."""
+        if point is None:
+            return evaluate(nodes, self.given)
+        return evaluate(
+            nodes, {**self.given, **dict(zip(self.variables, self.split(point), strict=True))}
+        )
+
+    def fixed_values(self, roots: Iterable[Node]) -> dict[Node, Array]:
+        """The value of each fixed leaf of `circuit_nodes(roots)`."""
+        leaves = [node for node in circuit_nodes(roots) if not node.varies]
+        return dict(zip(leaves, self.values(leaves), strict=True))
+
+    def split(self, points: Array) -> list[Array]:
+        """Each variable in its shape. Leading axes of `points` stay in front."""
+        return [
+            points[..., offset : offset + variable.size].reshape(points.shape[:-1] + variable.shape)
+            for variable, offset in self.offsets.items()
+        ]
+
+    def point(self, value: ArrayLike) -> Array:
+        """What a user gave as a point, as a flat array of the right length."""
+        array = build.float_array(value)
+        if array.size != self.dimension or (
+            array.size not in (1, *array.shape) and len(self.variables) > 1
+        ):
+            raise NaccError(
+                f"a point of shape {array.shape} does not fit {self.dimension} variables",
+                "Give a flat vector with the variables in order of declaration.",
+            )
+        return array.ravel()
+
+    def with_data(self, arrays: Mapping[str, ArrayLike]) -> Program:
+        """The same graph over other data of the same shapes."""
+        given = dict(self.given)
+        for name, array in arrays.items():
+            if name not in self.data:
+                raise NaccError(
+                    f"there are no data named {name}",
+                    f"The data are: {', '.join(self.data) or 'none'}.",
+                )
+            node = self.data[name]
+            given[node] = finite_data(name, array)
+            if given[node].shape != node.shape:
+                raise NaccError(
+                    f"the data {name} have shape {node.shape}, not {given[node].shape}",
+                    "Build the circuit again for data of another shape.",
+                )
+        return replace(self, given=given)
+
+    def _region_of(self, variable: Variable) -> Region:
+        lower, upper, *parameters = self.values(_region_nodes(variable))
+        if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
+            raise NaccError(
+                f"the box of {variable.name} is empty", "Put the lower bound first.", variable.place
+            )
+        if isinstance(variable.start, Node):
+            start = parameters[0]
+        else:
+            start = np.clip(self._draw(variable, parameters), lower, upper)
+        if not (np.isfinite(start) & (lower <= start) & (start <= upper)).all():
+            raise NaccError(
+                f"the start of {variable.name} is outside its box, or not finite",
+                "Move the start, or leave it out to begin at the point nearest 0.",
+                variable.place,
+            )
+        return Region(lower, upper, start)
+
+    def _draw(self, variable: Variable, parameters: list[Array]) -> Array:
+        if not isinstance(variable.start, Draw):
+            return np.zeros(variable.shape)
+        first, second = parameters
+        is_normal = variable.start.distribution == "normal"
+        if (second < (0 if is_normal else first)).any():
+            raise NaccError(
+                f"the start of {variable.name} has a negative scale or an empty range",
+                "Write normal(mean, scale) or uniform(lower, upper).",
+                variable.place,
+            )
+        digest = hashlib.sha256(f"{self.seed} {variable.name}".encode(errors="replace")).digest()
+        generator = np.random.default_rng(int.from_bytes(digest))
+        with np.errstate(all="ignore"):
+            if is_normal:
+                return first + second * generator.standard_normal(variable.shape)
+            return first + (second - first) * generator.random(variable.shape)
+
+
+def make_program(
+    output: Operand,
+    constraints: Sequence[Constraint] = (),
+    names: Mapping[str, Expression] | None = None,
+    seed: int = 0,
+) -> Program:
+    """Collects the variables and data under the output, the constraints and the named values."""
+    objective = as_expression(output)
+    if objective.size != 1:
+        raise NaccError(
+            f"the output must be one number, not an array of shape {objective.shape}",
+            "Reduce it with sum, mean, max or min.",
+        )
+    for constraint in constraints:
+        if not isinstance(constraint, Constraint):
+            raise NaccError("a constraint must compare variables by <=, >= or ==")
+    scalar = build.reshape(objective.node, ())
+    roots = [scalar, *(constraint.excess.node for constraint in constraints)]
+    for node in ordered(roots):
+        if isinstance(node, Constant) and np.isinf(node.value).any():
+            raise NaccError("inf is allowed only in a box", "Use a finite number here.", node.place)
+    nodes = ordered([*roots, *(expression.node for expression in (names or {}).values())])
+    variables = _by_name([node for node in nodes if isinstance(node, Variable)])
+    nodes += ordered(node for variable in variables.values() for node in _region_nodes(variable))
+    data = _by_name([node for node in nodes if isinstance(node, Data)])
+    declared = {name: Expression(node) for name, node in (*data.items(), *variables.items())}
+    return Program(
+        scalar,
+        tuple(variables.values()),
+        tuple(constraints),
+        {**declared, **(names or {})},
+        data,
+        seed=seed,
+    )
+
+
+def _region_nodes(variable: Variable) -> list[Node]:
+    start = variable.start
+    parameters = (
+        [start.first, start.second] if isinstance(start, Draw) else [start] if start else []
+    )
+    return [variable.lower, variable.upper, *parameters]
+
+
+def _by_name(nodes: Sequence[Declared]) -> dict[str, Declared]:
+    named: dict[str, Declared] = {}
+    for node in nodes:
+        if named.setdefault(node.name, node) is not node:
+            raise NaccError(f"{node.name} is declared twice", "Give each its own name.", node.place)
+    return named

@@ -1,0 +1,93 @@
+"""Expands the array-level DAG into single gates, for the gate view and the gate tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from nacc.graph import gates
+from nacc.graph.arrays import AnyArray, pair_off, product_axes, rearrange
+from nacc.graph.gates import Gate
+from nacc.graph.node import (
+    Array,
+    Concat,
+    Contract,
+    Gather,
+    Map,
+    Node,
+    Reduce,
+    Variable,
+    View,
+    circuit_nodes,
+)
+from nacc.graph.program import Program
+
+PAIRING_GATES = {"sum": gates.ADD, "max": gates.MAX, "min": gates.MIN}
+
+
+class GateMaker(Protocol):
+    """Makes arrays of gates, and returns a whole number that stands for each gate."""
+
+    def variable(self, node: Variable) -> AnyArray: ...
+
+    def constant(self, value: Array) -> AnyArray: ...
+
+    def gate(self, gate: Gate, node: Node, *operands: AnyArray) -> AnyArray: ...
+
+
+def scalarize(program: Program, roots: Sequence[Node], maker: GateMaker) -> list[AnyArray]:
+    """The gates that hold the roots' elements. `node` tells the maker whose gates it is making."""
+    fixed = program.fixed_values(roots)
+    made: dict[Node, AnyArray] = {node: maker.variable(node) for node in program.variables}
+
+    def gates_of(node: Node) -> AnyArray:
+        if node not in made:
+            if isinstance(node, View):
+                repeated = node.operands[0]
+                fixed[repeated] = program.values([repeated])[0]
+                made[node] = rearrange(node, [gates_of(repeated)])
+            else:
+                made[node] = maker.constant(fixed[node])
+        return made[node]
+
+    for node in circuit_nodes(roots):
+        if isinstance(node, Variable) or not node.varies:
+            continue
+        if isinstance(node, Gather):
+            made[node] = rearrange(node, [made[node.operands[0]], fixed[node.operands[1]]])
+        else:
+            made[node] = _expand(node, [gates_of(operand) for operand in node.operands], maker)
+    return [gates_of(root) for root in roots]
+
+
+def _expand(node: Node, operands: list[AnyArray], maker: GateMaker) -> AnyArray:
+    def paired(gate: Gate, array: AnyArray, axes: tuple[int, ...]) -> AnyArray:
+        return pair_off(array, axes, lambda left, right: maker.gate(gate, node, left, right))
+
+    if isinstance(node, Map):
+        return maker.gate(node.gate, node, *operands)
+    if isinstance(node, View | Concat):
+        return rearrange(node, operands)
+    if isinstance(node, Contract):
+        labels, summed = product_axes(node)
+        factors = [
+            np.expand_dims(
+                operand.transpose([own.index(label) for label in labels if label in own]),
+                [axis for axis, label in enumerate(labels) if label not in own],
+            )
+            for operand, own in zip(operands, node.labels, strict=False)
+        ]
+        return paired(
+            gates.ADD, maker.gate(gates.MULTIPLY, node, *np.broadcast_arrays(*factors)), summed
+        )
+    assert isinstance(node, Reduce)
+    array = operands[0]
+    if node.kind == "norm":
+        squares = maker.gate(gates.MULTIPLY, node, array, array)
+        return maker.gate(gates.SQRT, node, paired(gates.ADD, squares, node.axes))
+    if node.kind == "logsumexp":
+        powers = maker.gate(gates.EXP, node, array)
+        return maker.gate(gates.LOG, node, paired(gates.ADD, powers, node.axes))
+    return paired(PAIRING_GATES[node.kind], array, node.axes)

@@ -1,0 +1,1 @@
+"""Minimisers that call compiled kernels by address, and prove what they find."""
