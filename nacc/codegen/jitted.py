@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.extending import intrinsic
+
+from nacc.errors import NaccError
+from nacc.graph.node import Array
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -26,3 +30,16 @@ def call_oracle(typing_context: Any, address: Any, context: Any, point: Any, out
         return builder.call(function, [arguments[1], *pointers])
 
     return types.float64(types.int64, types.int64, point, out), generate
+
+
+def jitted_value_and_grad(address: int, context: int, dimension: int, out_size: int) -> Any:
+    """A Numba function of a point, which may be any vector of real numbers of the right length."""
+    complaint = f"the point must be a vector of {dimension} numbers"
+
+    def value_and_grad(point: Array) -> tuple[float, Array]:
+        if point.ndim != 1 or point.size != dimension:
+            raise NaccError(complaint)
+        flat, gradient = np.ascontiguousarray(np.asarray(point, np.float64)), np.empty(out_size)
+        return call_oracle(address, context, flat, gradient), gradient
+
+    return njit(nogil=True)(value_and_grad)

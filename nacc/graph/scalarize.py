@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -32,13 +32,21 @@ class GateMaker(Protocol):
 
     def variable(self, node: Variable) -> AnyArray: ...
 
-    def constant(self, value: Array) -> AnyArray: ...
+    def constant(self, node: Node, value: Array) -> AnyArray: ...
 
     def gate(self, gate: Gate, node: Node, *operands: AnyArray) -> AnyArray: ...
 
 
-def scalarize(program: Program, roots: Sequence[Node], maker: GateMaker) -> list[AnyArray]:
-    """The gates that hold the roots' elements. `node` tells the maker whose gates it is making."""
+def scalarize(
+    program: Program,
+    roots: Sequence[Node],
+    maker: GateMaker,
+    reductions: Mapping[str, Callable[[Reduce, AnyArray], AnyArray]] | None = None,
+) -> list[AnyArray]:
+    """The gates that hold the roots' elements. `node` tells the maker whose gates it is making.
+
+    `reductions` names those that the caller expands in its own way.
+    """
     fixed = program.fixed_values(roots)
     made: dict[Node, AnyArray] = {node: maker.variable(node) for node in program.variables}
 
@@ -49,7 +57,7 @@ def scalarize(program: Program, roots: Sequence[Node], maker: GateMaker) -> list
                 fixed[repeated] = program.values([repeated])[0]
                 made[node] = rearrange(node, [gates_of(repeated)])
             else:
-                made[node] = maker.constant(fixed[node])
+                made[node] = maker.constant(node, fixed[node])
         return made[node]
 
     for node in circuit_nodes(roots):
@@ -57,6 +65,10 @@ def scalarize(program: Program, roots: Sequence[Node], maker: GateMaker) -> list
             continue
         if isinstance(node, Gather):
             made[node] = rearrange(node, [made[node.operands[0]], fixed[node.operands[1]]])
+        elif isinstance(node, View) and not node.shape:
+            made[node] = made[node.operands[0]].flat[node.offset]
+        elif isinstance(node, Reduce) and reductions and node.kind in reductions:
+            made[node] = reductions[node.kind](node, made[node.operands[0]])
         else:
             made[node] = _expand(node, [gates_of(operand) for operand in node.operands], maker)
     return [gates_of(root) for root in roots]

@@ -67,3 +67,13 @@ def substitute(outer: Affine, indices: tuple[Affine, ...], rank: int) -> Affine:
             for axis, stride in enumerate(index.strides):
                 strides[axis] += step * stride
     return Affine(offset, tuple(strides))
+
+
+def injective(flat: Affine, shape: Shape) -> bool:
+    """True only if no two indices share a position: each stride clears all the smaller ones."""
+    reach = 0
+    for stride, length in sorted(zip(map(abs, flat.strides), shape, strict=True)):
+        if length > 1 and stride <= reach:
+            return False
+        reach += stride * (length - 1)
+    return True

@@ -1,0 +1,64 @@
+"""Machine code on disk, under the hash of all that went into it. A fault here only costs time."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+import platformdirs
+
+from nacc.errors import NaccError
+from nacc.files.atomic import replacing
+
+LARGEST_BYTES = 256 << 20
+LARGEST_COUNT = 2000
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def _folder() -> Path:
+    """Its files are run as code, so it is used only if nobody else can write to it."""
+    root = os.environ.get("NACC_CACHE_DIR") or platformdirs.user_cache_dir("nacc")
+    folder = Path(root, "kernels")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    if status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError(f"{folder} is not private")
+    return folder
+
+
+def _seal(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def read(key: str) -> bytes | None:
+    try:
+        path = _folder() / f"{key}.kernel"
+        sealed = path.read_bytes()
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        path.touch()
+    code = sealed[_DIGEST_BYTES:]
+    return code if sealed[:_DIGEST_BYTES] == _seal(key, code) else None
+
+
+def write(key: str, code: bytes) -> None:
+    with contextlib.suppress(OSError, NaccError):
+        folder = _folder()
+        with replacing(folder / f"{key}.kernel") as file:
+            file.write(_seal(key, code) + code)
+        _evict(folder)
+
+
+def _evict(folder: Path) -> None:
+    """Keeps the files that were used last."""
+    files = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
+    files.sort(key=lambda file: -file[0].st_mtime_ns)
+    total = 0
+    for count, (status, path) in enumerate(files, 1):
+        total += status.st_size
+        if total > LARGEST_BYTES or count > LARGEST_COUNT:
+            Path(path).unlink(missing_ok=True)

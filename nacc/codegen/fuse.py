@@ -1,0 +1,268 @@
+"""Cuts the lowered DAG into statements, storing as few nodes as it can.
+
+Nodes are visited from the results down, each with the list of its uses. A node is either inlined
+into all of them or stored, which starts new statements.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nacc.codegen.algebra import HOLD, Assemble, Scatter, Source, Uniform
+from nacc.codegen.statements import Access, Apply, Buffer, Span, Statement, Term, Within, gate_cost
+from nacc.graph import gates
+from nacc.graph.node import Gather, Map, Node, Reduce, Shape, View, ordered
+from nacc.graph.strides import Affine, dense_strides, injective, substitute, unflatten
+
+LARGEST_STATEMENT = 96
+# Computing a cheap expression of the inputs again beats a round trip through memory.
+RECOMPUTED_COST, RECOMPUTED_USES, RECOMPUTED_SIZE = 48, 8, 16
+INLINED_PARTS = 4
+
+
+class Use(NamedTuple):
+    """A statement reads a node at a flat position. In a window, indices count from its start."""
+
+    statement: Statement
+    position: Affine
+    window: Span | None = None
+
+    @property
+    def lengths(self) -> Shape:
+        return (self.window[1] - self.window[0],) if self.window else self.statement.lengths
+
+    def access(self, buffer: Buffer) -> Access:
+        offset, strides = self.position
+        shift = self.window[0] * strides[0] if self.window else 0
+        return Access(buffer, Affine(offset - shift, strides), self.window)
+
+
+def fuse(results: Sequence[tuple[Node, Buffer]], sources: Mapping[Node, Buffer]) -> list[Statement]:
+    """Statements, in an order that can run, which write each result to its buffer."""
+    return _Fusion(sources).run(results)
+
+
+def _dense(shape: Shape) -> Affine:
+    return Affine(0, dense_strides(shape))
+
+
+class _Fusion:
+    def __init__(self, sources: Mapping[Node, Buffer]) -> None:
+        self.buffers = dict(sources)
+        self.uses: dict[Node, dict[Use, None]] = defaultdict(dict)
+        self.inlined: dict[tuple[Node, Use], list[tuple[Node, Use]]] = {}
+        self.sizes: Counter[Statement] = Counter()
+        self.roots: list[tuple[Statement, Node]] = []
+        self.scatters: dict[Statement, Node] = {}
+        self.recipes: dict[Node, frozenset[Map] | None] = {}
+
+    def run(self, results: Sequence[tuple[Node, Buffer]]) -> list[Statement]:
+        nodes = ordered(node for node, _ in results)
+        for node in nodes:
+            self.recipes[node] = self._recipe(node)
+        for node, buffer in reversed(results):
+            self._start(Statement(node.shape, Access(buffer, _dense(node.shape))), node)
+        for node in reversed(nodes):
+            if self.uses[node] and node.operands:
+                self._decide(node)
+        for statement, node in reversed(self.roots):
+            self._write_terms(statement, node)
+            statement.target.buffer.writers.append(statement)
+        return [statement for statement, _ in reversed(self.roots)]
+
+    def _recipe(self, node: Node) -> frozenset[Map] | None:
+        """The gates that give `node` from sources and broadcast values alone, if they are few."""
+        if not node.operands or (isinstance(node, View) and node.size > node.operands[0].size):
+            return frozenset()
+        if not isinstance(node, Map | View) and not _is_shifts(node):
+            return None
+        recipe = frozenset([node] if isinstance(node, Map) else [])
+        for operand in node.operands:
+            if (below := self.recipes[operand]) is None:
+                return None
+            recipe |= below
+        return recipe if sum(gate_cost(each.gate) for each in recipe) <= RECOMPUTED_COST else None
+
+    def _decide(self, node: Node) -> None:
+        uses = list(self.uses[node])
+        if self._worth_inlining(node, uses):
+            expansions = [_expand(node, use) for use in uses]
+            if None not in expansions:
+                for use, expansion in zip(uses, expansions, strict=True):
+                    self._inline(node, use, expansion or [])
+                return
+        self._store(node)
+
+    def _worth_inlining(self, node: Node, uses: list[Use]) -> bool:
+        if _WHOLE in uses:
+            return False
+        if isinstance(node, View) or (isinstance(node, Map) and node.gate is HOLD):
+            return True
+        if any(math.prod(use.lengths) > node.size for use in uses):
+            return False
+        if any(self.sizes[use.statement] > LARGEST_STATEMENT for use in uses):
+            return False
+        if len(uses) == 1:
+            return True
+        if isinstance(node, Map) and gate_cost(node.gate) == 1 and _reads_memory(node):
+            return True
+        return (
+            self.recipes[node] is not None
+            and len(uses) <= RECOMPUTED_USES
+            and node.size >= RECOMPUTED_SIZE
+        )
+
+    def _inline(self, node: Node, use: Use, expansion: list[tuple[Node, Use]]) -> None:
+        self.inlined[node, use] = expansion
+        self.sizes[use.statement] += len(expansion)
+        for operand, inner in expansion:
+            self.uses[operand][inner] = None
+        if isinstance(node, Gather):
+            self.uses[node.operands[0]][_WHOLE] = None
+            self.uses[node.operands[1]][_WHOLE] = None
+
+    def _store(self, node: Node) -> None:
+        buffer = self.buffers[node] = Buffer(node.size)
+        if isinstance(node, Reduce):
+            array, own = node.operands[0], iter(dense_strides(node.shape))
+            strides = tuple(0 if a in node.axes else next(own) for a in range(len(array.shape)))
+            statement = Statement(array.shape, Access(buffer, Affine(0, strides)), node.axes)
+            statement.reduction = "max" if node.kind == "max" else "sum"
+            self._start(statement, array)
+        elif isinstance(node, Assemble):
+            self._store_parts(node, buffer)
+        elif isinstance(node, Scatter):
+            rows, positions = node.operands
+            self.uses[positions][_WHOLE] = None
+            target = Access(buffer, _dense(rows.shape))
+            self._start(Statement(rows.shape, target, adds=True, clears=True), rows)
+            self.scatters[self.roots[-1][0]] = node
+        else:
+            statement = Statement(node.shape, Access(buffer, _dense(node.shape)))
+            use = Use(statement, _dense(node.shape))
+            self.roots.append((statement, node))
+            self._inline(node, use, _expand(node, use) or [])
+
+    def _store_parts(self, node: Assemble, buffer: Buffer) -> None:
+        first = node.parts[0]
+        covered = node.tile or (
+            first.node.size == node.size and injective(first.position, first.node.shape)
+        )
+        for number, part in reversed(list(enumerate(node.parts))):
+            statement = Statement(part.node.shape, Access(buffer, part.position))
+            statement.adds = not node.tile and (number > 0 or not covered)
+            statement.clears = number == 0 and not covered
+            self._start(statement, part.node)
+
+    def _start(self, statement: Statement, node: Node) -> None:
+        self.roots.append((statement, node))
+        self.uses[node][Use(statement, _dense(node.shape))] = None
+
+    def _write_terms(self, statement: Statement, root: Node) -> None:
+        numbers: dict[tuple[Node, Use], int] = {}
+
+        def append(term: Term) -> int:
+            statement.terms.append(term)
+            return len(statement.terms) - 1
+
+        # A statement's size is bounded, and so is this recursion.
+        def number(node: Node, use: Use) -> int:
+            if (node, use) not in numbers:
+                numbers[node, use] = make(node, use)
+            return numbers[node, use]
+
+        def make(node: Node, use: Use) -> int:
+            if isinstance(node, Uniform):
+                return append(node.number)
+            if (node, use) not in self.inlined:
+                return append(use.access(self.buffers[node]))
+            if isinstance(node, Gather):
+                return append(self._indirect(use, node.shape, *node.operands))
+            expansion = self.inlined[node, use]
+            operands = [number(operand, inner) for operand, inner in expansion]
+            if isinstance(node, Assemble):
+                total = append(-0.0)
+                for operand, (_, inner) in zip(operands, expansion, strict=True):
+                    part = append(Within(inner.window, operand)) if inner.window else operand
+                    total = append(Apply(gates.ADD, (total, part)))
+                return total
+            if isinstance(node, Map) and node.gate is not HOLD:
+                return append(Apply(node.gate, tuple(operands)))
+            return operands[0]
+
+        whole = Use(statement, _dense(root.shape))
+        number(root, whole)
+        if scatter := self.scatters.get(statement):
+            statement.target = self._indirect(whole, root.shape, scatter, scatter.operands[1])
+
+    def _indirect(self, use: Use, shape: Shape, table: Node, positions: Node) -> Access:
+        """Where the element of `table[positions]` that `use` reads lies in the table."""
+        indices = unflatten(use.position, use.lengths, shape)
+        assert indices is not None
+        split, rank = len(positions.shape), len(use.lengths)
+        row = use._replace(position=substitute(_dense(positions.shape), indices[:split], rank))
+        within = use._replace(position=substitute(_dense(shape[split:]), indices[split:], rank))
+        return within.access(self.buffers[table])._replace(
+            rows=row.access(self.buffers[positions]), row_length=math.prod(shape[split:])
+        )
+
+
+# The use of a node that must be in memory, as the table of a gather must.
+_WHOLE = Use(Statement((), Access(Buffer(0), Affine(0, ()))), Affine(0, ()))
+
+
+def _reads_memory(node: Map) -> bool:
+    """Whether its operands are in memory anyway, so that computing it twice stores nothing more."""
+    held = (
+        operand.operands[0] if isinstance(operand, View) else operand for operand in node.operands
+    )
+    return all(
+        isinstance(each, Source | Uniform | Reduce) or each.size < node.size for each in held
+    )
+
+
+def _is_shifts(node: Node) -> bool:
+    """Whether it is a vector made of a few unbroken stretches."""
+    return (
+        isinstance(node, Assemble)
+        and len(node.shape) == 1
+        and len(node.parts) <= INLINED_PARTS
+        and all(part.node.size == 1 or part.position.strides == (1,) for part in node.parts)
+    )
+
+
+def _expand(node: Node, use: Use) -> list[tuple[Node, Use]] | None:
+    """The uses of its operands that inlining `node` makes, or None if it cannot be inlined."""
+    if isinstance(node, Assemble):
+        return _expand_shifts(node, use)
+    if isinstance(node, View) and node.strides == dense_strides(node.shape):
+        moved = Affine(use.position.offset + node.offset, use.position.strides)
+        return [(node.operands[0], use._replace(position=moved))]
+    if not isinstance(node, Map | View | Gather):
+        return None
+    indices = unflatten(use.position, use.lengths, node.shape)
+    if indices is None:
+        return None
+    if isinstance(node, View):
+        moved = substitute(Affine(node.offset, node.strides), indices, len(use.lengths))
+        return [(node.operands[0], use._replace(position=moved))]
+    return [] if isinstance(node, Gather) else [(operand, use) for operand in node.operands]
+
+
+def _expand_shifts(node: Assemble, use: Use) -> list[tuple[Node, Use]] | None:
+    whole = (0, *use.statement.lengths)
+    if not _is_shifts(node) or use.position.strides != (1,) or whole[1] < RECOMPUTED_SIZE:
+        return None
+    first, last = use.window or whole
+    expansion = []
+    for part in node.parts:
+        begins = first + part.position.offset - use.position.offset
+        window = (max(first, begins), min(last, begins + part.node.size))
+        if window[0] < window[1]:
+            position = Affine(window[0] - begins, (1 if window[1] - window[0] > 1 else 0,))
+            inner = Use(use.statement, position, None if window == whole else window)
+            expansion.append((part.node, inner))
+    return expansion

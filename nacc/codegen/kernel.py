@@ -1,0 +1,183 @@
+"""Compiled kernels, as Python and the solvers call them."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nacc.codegen import native
+from nacc.codegen.executable import Executable, Frame, runtime
+from nacc.codegen.plan import Request, plan_loops
+from nacc.codegen.pool import MOST_THREADS
+from nacc.codegen.python_entry import bind_python_entry
+from nacc.codegen.tables import plan_tables, suits_tables
+from nacc.errors import NaccError
+from nacc.graph import build
+from nacc.graph.node import Array, Node
+from nacc.graph.program import Program
+
+_NO_VALUE = build.constant(0.0)
+# Numba code holds these frames by address alone, and may be called at any later time.
+_JITTED_FRAMES: list[Frame] = []
+
+
+class Oracle(NamedTuple):
+    """For `jitted.call_oracle`. `width` holds the softrelu width, and may change between calls."""
+
+    address: int
+    context: int
+    width: Array
+
+
+class _Instance:
+    """An executable with its data and settings. Each call in progress has a frame to itself."""
+
+    def __init__(self, program: Program, request: Request, smoothing: float, threads: int | None):
+        if request not in program.shared:
+            tables = suits_tables(request)
+            plan = (
+                plan_tables(program, request)
+                if tables
+                else plan_loops(program, request, native.processor())
+            )
+            program.shared[request] = Executable(plan)
+        self.executable: Executable = program.shared[request]
+        self.program = program
+        self.smoothing = smoothing
+        self.threads = _thread_count(threads)
+        self.out_size = request.out_size
+        self._data = self.executable.bind(program)
+        self._spare: list[Frame] = []
+
+    def take_frame(self) -> Frame:
+        try:
+            frame = self._spare.pop()
+        except IndexError:
+            frame = Frame(self.executable, self._data, self.program.dimension, self.threads)
+        frame.width[0] = self.smoothing
+        return frame
+
+    @contextmanager
+    def oracle(self) -> Iterator[Oracle]:
+        frame = self.take_frame()
+        yield Oracle(runtime().addresses["oracle"], frame.context, frame.width)
+        self._spare.append(frame)
+
+    def call(self, point: ArrayLike) -> tuple[float, Array]:
+        flat, out = self.program.point(point), np.empty(self.out_size)
+        with self.oracle() as oracle:
+            return runtime().oracle(oracle.context, flat.ctypes.data, out.ctypes.data), out
+
+    def entry(self) -> Any:
+        frame = self.take_frame()
+        address = runtime().addresses["python_entry"]
+        return bind_python_entry(address, frame.header, self.out_size, self.call, frame)
+
+    def value(self, point: ArrayLike) -> float:
+        flat = self.program.point(point)
+        with self.oracle() as oracle:
+            value: float = runtime().value_oracle(oracle.context, flat.ctypes.data, None)
+        return value
+
+
+class Kernel:
+    """A circuit's value and gradient in machine code. Any number of threads may call it at once.
+
+    A value outside a gate's domain, or one that overflows, is returned as NaN or an infinity.
+    """
+
+    value_and_grad: Callable[[ArrayLike], tuple[float, Array]]
+    value: Callable[[ArrayLike], float]
+
+    def __init__(self, instance: _Instance) -> None:
+        self._instance = instance
+        self.dimension = instance.program.dimension
+        self.smoothing = instance.smoothing
+        self.oracle = instance.oracle
+        self.value_and_grad = instance.entry()
+        self.value = instance.value
+
+    def __repr__(self) -> str:
+        variant = f"softrelu (width {self.smoothing:g})" if self.smoothing else "relu"
+        return f"<nacc {variant} kernel: {self.summary()}>"
+
+    def llvm(self) -> str:
+        """The LLVM IR of its routines."""
+        return self._instance.executable.plan.module
+
+    def summary(self) -> str:
+        return self._instance.executable.plan.summary
+
+    @cached_property
+    def jitted(self) -> Any:
+        """`value_and_grad` as a Numba function, which `@njit` code can call."""
+        from nacc.codegen.jitted import jitted_value_and_grad
+
+        _JITTED_FRAMES.append(frame := self._instance.take_frame())
+        address = runtime().addresses["exclusive_oracle"]
+        return jitted_value_and_grad(
+            address, frame.context, self.dimension, self._instance.out_size
+        )
+
+
+class ValuesKernel:
+    """Computes any nodes' values, flat and one after another."""
+
+    def __init__(self, instance: _Instance) -> None:
+        self.size = instance.out_size
+        self.oracle = instance.oracle
+        self._entry = instance.entry()
+
+    def values(self, point: ArrayLike) -> Array:
+        values: Array = self._entry(point)[1]
+        return values
+
+
+def compile_program(
+    program: Program,
+    smoothing: float = 0.0,
+    threads: int | None = None,
+    differentiated: int | None = None,
+) -> Kernel:
+    """The relu kernel, or the softrelu kernel of a positive width. Constraints are left out.
+
+    The gradient covers the first `differentiated` variables, or all of them.
+    """
+    request = Request(program.output, program.variables[:differentiated], (), _is_soft(smoothing))
+    return Kernel(_Instance(program, request, smoothing, threads))
+
+
+def compile_values(
+    program: Program, nodes: Sequence[Node], smoothing: float = 0.0, threads: int | None = None
+) -> ValuesKernel:
+    request = Request(_NO_VALUE, (), tuple(nodes), _is_soft(smoothing))
+    return ValuesKernel(_Instance(program, request, smoothing, threads))
+
+
+def _is_soft(smoothing: float) -> bool:
+    if not isinstance(smoothing, numbers.Real) or not (
+        smoothing == 0 or sys.float_info.min <= smoothing < math.inf
+    ):
+        raise NaccError(
+            f"the smoothing width must be 0 or a positive number, not {smoothing!r}",
+            "Give 0 for the relu circuit, or a width such as 1e-3 for the softrelu variant.",
+        )
+    return bool(smoothing > 0)
+
+
+def _thread_count(threads: int | None) -> int:
+    if threads is None:
+        affinity = getattr(os, "sched_getaffinity", None)
+        threads = len(affinity(0)) if affinity else os.cpu_count() or 1
+    if not isinstance(threads, numbers.Integral) or threads < 1:
+        raise NaccError(f"threads must be a whole number, 1 or more, not {threads!r}")
+    return min(int(threads), MOST_THREADS)

@@ -1,0 +1,155 @@
+"""Rewrites the written DAG into the few forms that the emitter knows, in either variant."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from nacc.codegen.algebra import HOLD, ROOT, SOFT_GATES, Algebra, Source
+from nacc.graph import gates
+from nacc.graph.arrays import product_axes
+from nacc.graph.build import simple_view
+from nacc.graph.gates import Gate
+from nacc.graph.node import (
+    Concat,
+    Constant,
+    Contract,
+    Gather,
+    Map,
+    Node,
+    Reduce,
+    Shape,
+    Variable,
+    View,
+    circuit_nodes,
+)
+from nacc.graph.strides import Affine, dense_strides
+
+
+class Lowering:
+    """`soft` selects the softrelu variant. Only `differentiated` variables count as varying."""
+
+    def __init__(self, algebra: Algebra, differentiated: Sequence[Variable], *, soft: bool) -> None:
+        self.algebra = algebra
+        self.soft = soft
+        self.lowered: dict[Node, Node] = {
+            variable: Source(variable, varies=True) for variable in differentiated
+        }
+        self.width = Source(None)
+        self.curvature = algebra.apply(gates.DIVIDE, algebra.uniform(0.5, ()), self.width)
+
+    def lower(self, roots: Sequence[Node]) -> list[Node]:
+        for node in circuit_nodes(roots):
+            if node.varies and node not in self.lowered:
+                self.lowered[node] = self._rewrite(node)
+        return [self._operand(root) for root in roots]
+
+    def _operand(self, node: Node) -> Node:
+        return self.lowered[node] if node.varies else self._fixed(node, whole=False)
+
+    def _fixed(self, node: Node, *, whole: bool) -> Node:
+        """A source that holds what is read of `node`, once each, and a view of it."""
+        algebra = self.algebra
+        held = node.operands[0] if isinstance(node, View) else node
+        if isinstance(held, Constant) and held.size == 1 and not whole:
+            return algebra.uniform(float(held.value.item()), node.shape)
+        if not isinstance(node, View):
+            return algebra.merged((Source, node, whole), lambda: Source(node, whole=whole))
+        repeated = [axis for axis, stride in enumerate(node.strides) if stride == 0]
+        shape = tuple(length for length, s in zip(node.shape, node.strides, strict=True) if s)
+        strides = tuple(stride for stride in node.strides if stride)
+        if math.prod(shape) > held.size or (node.offset, strides) == (0, dense_strides(held.shape)):
+            source = algebra.merged((Source, held, whole), lambda: Source(held, whole=whole))
+            return algebra.view(source, node.shape, Affine(node.offset, node.strides))
+        source = algebra.merged(
+            (Source, held, whole, shape, node.offset, strides),
+            lambda: Source(simple_view(held, shape, node.offset, strides), whole=whole),
+        )
+        return algebra.spread(source, node.shape, repeated)
+
+    def _rewrite(self, node: Node) -> Node:
+        algebra = self.algebra
+        if isinstance(node, Variable):
+            return Source(node)
+        if isinstance(node, Gather):
+            table, positions = node.operands
+            return algebra.gather(self._operand(table), self._fixed(positions, whole=True))
+        operands = [self._operand(operand) for operand in node.operands]
+        if isinstance(node, Map):
+            return self.gate(node.gate, *operands)
+        if isinstance(node, View):
+            return algebra.view(operands[0], node.shape, Affine(node.offset, node.strides))
+        if isinstance(node, Concat):
+            return algebra.concat(operands, node.axis)
+        if isinstance(node, Contract):
+            return self._contract(node, operands)
+        assert isinstance(node, Reduce)
+        return self._reduce(node, operands[0])
+
+    def gate(self, gate: Gate, *operands: Node) -> Node:
+        if self.soft and gate in SOFT_GATES:
+            shape = operands[0].shape
+            extras = (
+                self.algebra.spread(node, shape, range(len(shape)))
+                for node in (self.width, self.curvature)
+            )
+            return self.algebra.apply(SOFT_GATES[gate], *operands, *extras)
+        return self.algebra.apply(gate, *operands)
+
+    def _contract(self, node: Contract, operands: list[Node]) -> Node:
+        """A sum of products of views. Fusion keeps the products from ever being stored."""
+        labels, summed = product_axes(node)
+        shape = tuple(node.lengths[label] for label in labels)
+        factors = []
+        for operand, own in zip(operands, node.labels, strict=False):
+            steps = dict(zip(own, dense_strides(operand.shape), strict=True))
+            position = Affine(0, tuple(steps.get(label, 0) for label in labels))
+            factors.append(self.algebra.view(operand, shape, position))
+        return self.algebra.reduce("sum", self.algebra.times(*factors), summed)
+
+    def _reduce(self, node: Reduce, array: Node) -> Node:
+        algebra, axes = self.algebra, node.axes
+        if node.kind == "sum":
+            return algebra.reduce("sum", array, axes)
+        if node.kind == "norm":
+            return algebra.apply(ROOT, algebra.reduce("sum", algebra.times(array, array), axes))
+        if node.kind == "logsumexp":
+            top = algebra.apply(HOLD, algebra.reduce("max", array, axes))
+            shifted = algebra.apply(gates.SUBTRACT, array, algebra.spread(top, array.shape, axes))
+            total = algebra.reduce("sum", algebra.apply(gates.EXP, shifted), axes)
+            return algebra.apply(gates.ADD, top, algebra.apply(gates.LOG, total))
+        if self.soft:
+            return self._tournament(gates.MAX if node.kind == "max" else gates.MIN, array, axes)
+        if node.kind == "max":
+            return algebra.reduce("max", array, axes)
+        flipped = algebra.reduce("max", algebra.apply(gates.NEGATE, array), axes)
+        return algebra.apply(gates.NEGATE, flipped)
+
+    def _tournament(self, gate: Gate, array: Node, axes: Shape) -> Node:
+        """Neighbours pair off round by round, which is what defines the soft maximum."""
+        algebra = self.algebra
+        order = [axis for axis in range(len(array.shape)) if axis not in axes] + list(axes)
+        steps = dense_strides(array.shape)
+        shape = tuple(array.shape[axis] for axis in order)
+        array = algebra.view(array, shape, Affine(0, tuple(steps[axis] for axis in order)))
+        kept = shape[: len(shape) - len(axes)]
+        while len(array.shape) > len(kept):
+            *outer, count = array.shape
+            if count == 1:
+                array = self._reshape(array, tuple(outer))
+            elif count % 2 and len(outer) > len(kept):
+                # A pair would straddle two rows, so the reduced axes must become one.
+                array = self._reshape(array, (*kept, math.prod(array.shape[len(kept) :])))
+            else:
+                pairs = [self._every_other(array, first, count // 2) for first in (0, 1)]
+                winners = self.gate(gate, *pairs)
+                waiting = self._every_other(array, count - 1, 1)
+                array = algebra.concat([winners, waiting], len(outer)) if count % 2 else winners
+        return array
+
+    def _reshape(self, array: Node, shape: Shape) -> Node:
+        return self.algebra.view(array, shape, Affine(0, dense_strides(shape)))
+
+    def _every_other(self, array: Node, first: int, count: int) -> Node:
+        position = Affine(first, (*dense_strides(array.shape)[:-1], 2))
+        return self.algebra.view(array, (*array.shape[:-1], count), position)

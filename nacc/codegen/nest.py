@@ -1,0 +1,121 @@
+"""A statement once it is placed in memory, less its offsets and numbers.
+
+Those travel as arguments, so that statements of the same form share one routine.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from nacc.codegen.ir import float_bits
+from nacc.codegen.layout import Blocking, Layout
+from nacc.codegen.statements import Access, Apply, Base, Span, Statement, Within
+from nacc.graph.node import Shape
+
+
+class Address(NamedTuple):
+    """An access, with the number of the argument that holds its offset.
+
+    If it is `padded`, lanes past the last row may be touched without harm.
+    """
+
+    argument: int
+    base: Base
+    strides: Shape
+    block_stride: int
+    padded: bool
+    window: Span | None
+    rows: Address | None
+    row_length: int
+
+    def moves(self, axis: int) -> bool:
+        return bool(self.strides[axis] or (self.rows and self.rows.strides[axis]))
+
+
+class Number(NamedTuple):
+    argument: int
+
+
+class Nest(NamedTuple):
+    lengths: Shape
+    lane: int | None
+    blocking: Blocking
+    reduced: Shape
+    reduction: str
+    adds: bool
+    terms: tuple[Address | Number | Apply | Within, ...]
+    target: Address
+
+    @property
+    def crosses_lanes(self) -> bool:
+        return self.lane in self.reduced
+
+    def axes_of_terms(self) -> list[frozenset[int]]:
+        """The axes along which each term changes."""
+        found: list[frozenset[int]] = []
+        for term in self.terms:
+            if isinstance(term, Address):
+                moving = (axis for axis in range(len(self.lengths)) if term.moves(axis))
+                found.append(frozenset([0] if term.window else moving))
+            elif isinstance(term, Apply):
+                found.append(frozenset().union(*(found[operand] for operand in term.operands)))
+            else:
+                found.append(frozenset([0] if isinstance(term, Within) else []))
+        return found
+
+
+def place_statement(statement: Statement, layout: Layout) -> tuple[Nest, list[int]]:
+    """Its nest, and the arguments for the nest's routine."""
+    lane, blocking = statement.lane, layout.blockings[statement.rows]
+    arguments: list[int] = []
+
+    def argument(word: int) -> int:
+        arguments.append(word)
+        return len(arguments) - 1
+
+    def address(access: Access, *, written: bool = False) -> Address:
+        placement = layout.place(statement, access)
+        offset, strides = access.position
+        step = 0 if lane is None else strides[lane]
+        block_stride = step * blocking.length
+        if placement.blocking:
+            alignment = statement.alignment(access, lane)
+            assert alignment is not None
+            pitch, block_stride, padded = placement.blocking.pitch, placement.block_stride, True
+            offset = alignment.feature.offset * pitch
+            strides = tuple(
+                1 if axis == lane else stride * pitch
+                for axis, stride in enumerate(alignment.feature.strides)
+            )
+        elif access.rows or access.window:
+            padded = False
+        elif written:
+            is_whole = blocking.blocks == 1 and access.buffer.size == statement.rows
+            padded = step == 0 or (step == 1 and is_whole and not access.buffer.home)
+        else:
+            padded = step == 0 or (step == 1 and placement.base != Base.POINT)
+        collected = written and statement.collects and blocking.blocks > 1
+        return Address(
+            argument(placement.offset + offset),
+            Base.PARTIAL if collected else placement.base,
+            strides,
+            block_stride if blocking.blocks > 1 else 0,
+            padded,
+            access.window,
+            address(access.rows) if access.rows else None,
+            access.row_length,
+        )
+
+    terms = tuple(
+        address(term)
+        if isinstance(term, Access)
+        else Number(argument(float_bits(term)))
+        if isinstance(term, float)
+        else term
+        for term in statement.terms
+    )
+    adds = statement.adds or (statement.collects and blocking.blocks > 1)
+    target = address(statement.target, written=True)
+    reduced, reduction = statement.reduced, statement.reduction
+    nest = Nest(statement.lengths, lane, blocking, reduced, reduction, adds, terms, target)
+    return nest, arguments

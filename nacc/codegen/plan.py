@@ -1,0 +1,124 @@
+"""A plan: the routines of a kernel, the steps that call them, and the memory that they need."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nacc.codegen import ir
+from nacc.codegen.algebra import Algebra, Source
+from nacc.codegen.fuse import fuse
+from nacc.codegen.gradient import gradient
+from nacc.codegen.layout import Layout, Placement, round_up
+from nacc.codegen.lower import Lowering
+from nacc.codegen.nest import Nest, place_statement
+from nacc.codegen.routine import emit_routine
+from nacc.codegen.schedule import Stage, schedule
+from nacc.codegen.statements import VALUE_SLOT, WIDTH_SLOT, Base, Buffer, Statement
+from nacc.codegen.tiling import Processor
+from nacc.graph.arrays import AnyArray
+from nacc.graph.node import Node, Variable, ordered
+from nacc.graph.program import Program
+
+
+class Request(NamedTuple):
+    """A kernel returns `value`, and writes its gradient for `differentiated`, then the `others`."""
+
+    value: Node
+    differentiated: tuple[Variable, ...]
+    others: tuple[Node, ...]
+    soft: bool
+
+    @property
+    def out_size(self) -> int:
+        return sum(node.size for node in (*self.differentiated, *self.others))
+
+
+class Step(NamedTuple):
+    """A call of a routine. A stage's `steps` run once for each block."""
+
+    routine: str
+    arguments: Sequence[int]
+    steps: Sequence[Step] = ()
+
+
+@dataclass
+class Plan:
+    """`value_steps` are the part of `steps` that the value needs, so both give the same bits.
+
+    The data area holds each of `data` in its place, and each of `tables` at its offset.
+    """
+
+    module: str
+    steps: list[Step]
+    value_steps: list[Step]
+    sizes: dict[Base, int]
+    work: int
+    chunks: int
+    summary: str
+    data: list[tuple[Source, Placement]]
+    tables: list[tuple[int, AnyArray]] = field(default_factory=list)
+
+
+def plan_loops(program: Program, request: Request, processor: Processor) -> Plan:
+    """The whole pipeline, from the written DAG to fused loops."""
+    value = Buffer(1, (Base.SHARED, VALUE_SLOT))
+    stages = schedule(_statements(program, request, value))
+    layout = Layout(stages)
+    names: dict[Nest, str] = {}
+    calls: dict[Statement, Step] = {}
+    for stage in stages:
+        for statement in stage.statements:
+            nest, arguments = place_statement(statement, layout)
+            calls[statement] = Step(names.setdefault(nest, f"routine{len(names)}"), arguments)
+    needed = {value}
+    for statement in reversed(calls):
+        if statement.target.buffer in needed:
+            needed.update(access.buffer for access in statement.reads())
+    value_calls = {each: call for each, call in calls.items() if each.target.buffer in needed}
+    return Plan(
+        module=ir.module([emit_routine(name, nest, processor) for nest, name in names.items()]),
+        steps=[step for stage in stages for step in _steps(stage, layout, calls)],
+        value_steps=[step for stage in stages for step in _steps(stage, layout, value_calls)],
+        sizes=layout.sizes,
+        work=sum(statement.work() for statement in calls),
+        chunks=max((partials.chunks for partials in layout.partials.values()), default=1),
+        summary=f"{len(calls):,} fused loops in {len(stages):,} stages, {processor.lanes} lanes",
+        data=layout.data,
+    )
+
+
+def _statements(program: Program, request: Request, value: Buffer) -> list[Statement]:
+    algebra = Algebra()
+    lowering = Lowering(algebra, request.differentiated, soft=request.soft)
+    output, *others = lowering.lower([request.value, *request.others])
+    sources = [lowering.lowered[variable] for variable in request.differentiated]
+    results, offset = [(output, value)], 0
+    for node in (*gradient(algebra, output, sources), *others):
+        if node.size:
+            results.append((node, Buffer(node.size, (Base.OUT, offset))))
+        offset += node.size
+    buffers: dict[Node, Buffer] = {lowering.width: Buffer(1, (Base.SHARED, WIDTH_SLOT))}
+    for node in ordered(node for node, _ in results):
+        if isinstance(node, Source) and isinstance(node.written, Variable):
+            buffers[node] = Buffer(node.size, (Base.POINT, program.offsets[node.written]))
+        elif isinstance(node, Source) and node.written:
+            buffers[node] = Buffer(node.size, source=node)
+    return fuse(results, buffers)
+
+
+def _steps(stage: Stage, layout: Layout, calls: dict[Statement, Step]) -> list[Step]:
+    partials = layout.partials.get(stage)
+    before: list[Step] = []
+    within: list[Step] = []
+    for statement in filter(calls.__contains__, stage.statements):
+        if statement.clears and not (partials and statement.collects):
+            placement = layout.place(statement, statement.target)
+            extent = round_up(placement.extent(statement.target.buffer.size))
+            clear = Step("clear", [placement.base, placement.offset, extent])
+            (within if placement.base == Base.SCRATCH else before).append(clear)
+        within.append(calls[statement])
+    if partials and within:
+        return [*before, Step("stage", [layout.blockings[stage.rows].blocks, *partials], within)]
+    return before + within

@@ -1,0 +1,109 @@
+"""`value_and_grad` as a built-in function, since a Python wrapper costs more than a small kernel.
+
+It takes only a flat, aligned float64 array of the right length, and only while its frame is free.
+Every other call goes to a fallback written in Python.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nacc.codegen.frame import Field
+from nacc.codegen.ir import DOUBLE, POINTER, Function, Value, Variable
+
+# What the function is bound to: a tuple of these.
+_FRAME, _FALLBACK, _ALLOCATE, _OUT_SIZE, _ARRAY_TYPE, _FLOAT64 = range(6)
+# Words of an ndarray, which are part of NumPy's stable binary interface.
+_HEAD = object.__basicsize__ // 8
+_TYPE, _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEAD + word for word in (-1, 0, 1, 2, 5, 6))
+_CONTIGUOUS_AND_ALIGNED = 0x101
+_TUPLE_ITEMS = tuple.__basicsize__ // 8
+_ONE_ARGUMENT = 0x8  # METH_O
+
+
+def emit_python_entry() -> Function:
+    function = Function("python_entry", POINTER, [POINTER, POINTER])
+    bound, point = function.parameters
+    null = function.symbol("null")
+
+    def item(number: int) -> Value:
+        return bound.at(_TUPLE_ITEMS + number).load(POINTER)
+
+    def leave_if_null(result: Value) -> Value:
+        with function.when(result.equals(null)):
+            function.leave(null)
+        return result
+
+    frame = item(_FRAME).at(_DATA).load(POINTER)
+    with function.when(point.at(_TYPE).load(POINTER).equals(item(_ARRAY_TYPE))):
+        # Allocating may run other Python code, so it comes before the checks.
+        out = function.call(POINTER, "PyObject_CallOneArg", item(_ALLOCATE), item(_OUT_SIZE))
+        leave_if_null(out)
+        flags = point.at(_FLAGS).load("i32") & _CONTIGUOUS_AND_ALIGNED
+        is_vector = (
+            point.at(_DTYPE).load(POINTER).equals(item(_FLOAT64))
+            & point.at(_RANK).load("i32").equals(1)
+            & flags.equals(_CONTIGUOUS_AND_ALIGNED)
+        )
+        with function.when(is_vector & frame.at(Field.BUSY).load().equals(0)):
+            length = point.at(_SHAPE).load(POINTER).load()
+            with function.when(length.equals(frame.at(Field.DIMENSION).load())):
+                value = _call(frame, point.at(_DATA).load(POINTER), out.at(_DATA).load(POINTER))
+                pair = leave_if_null(function.call(POINTER, "PyTuple_New", function.word(2)))
+                number = leave_if_null(function.call(POINTER, "PyFloat_FromDouble", value))
+                pair.at(_TUPLE_ITEMS).store(number)
+                pair.at(_TUPLE_ITEMS + 1).store(out)
+                function.leave(pair)
+        function.call("void", "Py_DecRef", out)
+    function.leave(function.call(POINTER, "PyObject_CallOneArg", item(_FALLBACK), point))
+    return function
+
+
+def _call(frame: Value, point: Value, out: Value) -> Value:
+    """The interpreter's lock guards the busy flag."""
+    function = frame.function
+    releases = frame.at(Field.RELEASES_LOCK).load() > 0
+    state = Variable(function.symbol("null"))
+    frame.at(Field.BUSY).store(1)
+    with function.when(releases):
+        state.set(function.call(POINTER, "PyEval_SaveThread"))
+    value = function.call(DOUBLE, "oracle", frame, point, out)
+    with function.when(releases):
+        function.call("void", "PyEval_RestoreThread", state.get())
+    frame.at(Field.BUSY).store(0)
+    return value
+
+
+class _Definition(ctypes.Structure):
+    """PyMethodDef."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("docstring", ctypes.c_char_p),
+    )
+
+
+@cache
+def _definition(address: int) -> _Definition:
+    text = b"value_and_grad(point, /)\n--\n\nThe value at a point, and its gradient in a new array."
+    return _Definition(b"value_and_grad", address, _ONE_ARGUMENT, text)
+
+
+_new_function = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+def bind_python_entry(
+    address: int, header: Any, out_size: int, fallback: Callable[..., Any], owner: object
+) -> Any:
+    """The built-in function for the frame with this `header`. It keeps `owner` alive."""
+    bound = (header, fallback, np.empty, out_size, np.ndarray, np.dtype(np.float64), owner)
+    return _new_function(ctypes.addressof(_definition(address)), bound, None)

@@ -1,0 +1,91 @@
+"""Chooses how many results a routine computes at once. No choice here changes a bit of them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+from nacc.codegen.layout import LINE, round_up
+from nacc.codegen.nest import Address, Nest
+from nacc.codegen.statements import Apply, gate_cost
+
+LATENCY = 4  # Cycles from one addition to the next in the same accumulator.
+
+
+class Processor(NamedTuple):
+    lanes: int
+    registers: int
+
+
+class Tile(NamedTuple):
+    """`sizes` results along some axes, each in `vectors` vectors of `lanes` lanes."""
+
+    sizes: dict[int, int]
+    vectors: int
+    lanes: int
+
+
+def partial_sums(nest: Nest) -> int:
+    """In how many interleaved sums a block's rows are reduced. It depends on shapes alone."""
+    results = math.prod(n for axis, n in enumerate(nest.lengths) if axis not in nest.reduced)
+    is_light = len(nest.terms) < 8
+    return 4 * LINE if results < 3 and is_light and nest.blocking.length >= 96 else LINE
+
+
+def choose_tile(nest: Nest, processor: Processor) -> Tile:
+    if nest.lane is None:
+        return Tile({}, 1, 1)
+    lanes, (rows, length, _) = processor.lanes, nest.blocking
+    if nest.crosses_lanes:
+        all_sums = partial_sums(nest) // lanes
+        counts = sorted({1, all_sums})
+    else:
+        fits = [n for n in range(1, 9) if round_up(min(rows, length), n * lanes) <= length]
+        counts = fits if nest.reduced else fits[: 2 if len(nest.terms) < 12 else 1]
+    if not nest.reduced:
+        return Tile({}, counts[-1], lanes)
+    axes = _tiled_axes(nest)
+    options = itertools.product(*(range(1, min(nest.lengths[axis], 8) + 1) for axis in axes))
+    tiles = [
+        Tile(dict(zip(axes, sizes, strict=True)), vectors, lanes)
+        for sizes in options
+        for vectors in counts
+        if math.prod(sizes) * vectors <= processor.registers * 3 // 4
+    ]
+    varying = nest.axes_of_terms()
+    return min(tiles, key=lambda tile: _cost(nest, varying, tile, processor))
+
+
+def _tiled_axes(nest: Nest) -> list[int]:
+    """Up to two result axes, by preference those along which a load can be kept in a register."""
+    free = [
+        axis
+        for axis, length in enumerate(nest.lengths)
+        if length > 1 and axis != nest.lane and axis not in nest.reduced
+    ]
+    loads = [term for term in nest.terms if isinstance(term, Address) and any(term.strides)]
+    reusing = [axis for load in loads for axis in [a for a in free if not load.moves(a)][-1:]]
+    return sorted(list(dict.fromkeys(reusing))[:2] or free[-1:])
+
+
+def _cost(nest: Nest, varying: list[frozenset[int]], tile: Tile, processor: Processor) -> float:
+    """The cycles for each useful result, on two arithmetic and two load ports."""
+    assert nest.lane is not None
+    sizes = {**tile.sizes, nest.lane: tile.vectors}
+    results = math.prod(sizes.values())
+    copies = [math.prod(sizes.get(axis, 1) for axis in axes) for axes in varying]
+    loads = [n for n, term in zip(copies, nest.terms, strict=True) if isinstance(term, Address)]
+    operations = results + sum(
+        count * gate_cost(term.gate)
+        for count, term in zip(copies[:-1], nest.terms, strict=False)
+        if isinstance(term, Apply)
+    )
+    kept = min((count for count in loads if count < results), default=0)
+    spills = max(0, results + kept + 1 - processor.registers)
+    cycles = max(LATENCY, operations / 2, sum(loads) / 2) + (sum(loads) + 2) / 8 + 2 * spills
+    waste = math.prod(round_up(nest.lengths[a], n) / nest.lengths[a] for a, n in tile.sizes.items())
+    rows = min(nest.blocking.rows, nest.blocking.length)
+    waste *= round_up(rows, tile.vectors * tile.lanes) / rows
+    # Longer code takes longer to compile, so it must be clearly faster.
+    return cycles / results * waste * (1 + operations / 200)
