@@ -1,0 +1,1 @@
+"""Proven bounds on a circuit over its box."""
