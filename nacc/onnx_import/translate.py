@@ -1,0 +1,218 @@
+"""Walks a network's nodes in order, and builds each from the table of operators."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import checker, helper
+
+from nacc import limits
+from nacc.errors import NaccError
+from nacc.graph import build
+from nacc.graph.expression import Expression, Operand, as_expression, operation
+from nacc.graph.node import Constant, Contract, Node, ordered
+from nacc.onnx_import import arithmetic, layers, shapes
+from nacc.onnx_import.call import SUPPORTED, Call, Operator, Tensor, constant_tensor
+from nacc.onnx_import.network import (
+    EXPORT_AGAIN,
+    REAL_TYPES,
+    STANDARD_DOMAINS,
+    Network,
+    Store,
+    type_name,
+)
+
+OPERATORS: dict[str, Operator] = arithmetic.OPERATORS | layers.OPERATORS | shapes.OPERATORS
+# A product of two constants is charged one stored number for this many multiplications.
+_PRODUCTS_PER_ELEMENT = 64
+
+
+@operation
+def translate(network: Network, x: Operand, output: str | None) -> Expression:
+    """The tensor named `output`, or the only output, when the network's input is `x`."""
+    argument = as_expression(x).node
+    try:
+        result = _Translation(network, argument).build(_output_name(network.graph, output))
+        if any(_is_infinite(node) for node in ordered([result], stop=lambda at: at is argument)):
+            raise NaccError("a weight is infinite", "A circuit holds finite numbers only.")
+    except NaccError as error:
+        raise NaccError(f"{network.path.name}: {error.message}", error.advice) from None
+    return Expression(result)
+
+
+def _is_infinite(node: Node) -> bool:
+    return isinstance(node, Constant) and bool(np.isinf(node.value).any())
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
+
+
+def _output_name(graph: onnx.GraphProto, chosen: str | None) -> str:
+    names = [output.name for output in graph.output]
+    if chosen is None and len(names) == 1:
+        return str(names[0])
+    if chosen and (chosen in names or any(chosen in node.output for node in graph.node)):
+        return chosen
+    raise NaccError(
+        f"no tensor is named {chosen!r}" if chosen is not None else "it has several outputs",
+        f'Choose one with output="name". The outputs are {_listed(names)}.',
+    )
+
+
+def _fitted(x: Node, declared: onnx.ValueInfoProto) -> tuple[Node, int]:
+    """`x` in the shape of the network's input, and the number of examples that it holds."""
+    kind = declared.type.tensor_type
+    if kind.elem_type not in REAL_TYPES:
+        raise NaccError(
+            f"its input {declared.name!r} has the type {type_name(kind.elem_type)}",
+            "A circuit's inputs are real numbers. Export the part that takes them.",
+        )
+    if not kind.HasField("shape"):
+        return x, x.size
+    # Exporters write an open length as a name, as nothing, as 0 or as -1.
+    shape = tuple(max(axis.dim_value, 0) or -1 for axis in kind.shape.dim)
+    build.check_size(tuple(map(abs, shape)))
+    example = abs(math.prod(shape))
+    if len(shape) == len(x.shape) and all(
+        length in (-1, given) for length, given in zip(shape, x.shape, strict=True)
+    ):
+        return x, x.size // example
+    shown = "(" + ", ".join("any" if length < 0 else str(length) for length in shape) + ")"
+    if shape.count(-1) > 1:
+        advice = "Several lengths are open, so reshape the value to all of its axes yourself."
+    elif x.size % example:
+        advice = f"One example has {example:,} numbers."
+    elif x.size != example and -1 not in shape:
+        advice = "Its batch size is fixed. Export it with a dynamic batch axis, or give one batch."
+    else:
+        return build.reshape(x, shape), x.size // example
+    raise NaccError(f"a value of shape {x.shape} does not fit its input of shape {shown}", advice)
+
+
+class _Translation:
+    def __init__(self, network: Network, x: Node) -> None:
+        self.graph = network.graph
+        self.store = Store(network)
+        self.weights = {tensor.name: tensor for tensor in self.graph.initializer}
+        if self.graph.sparse_initializer:
+            raise NaccError("sparse weights are not supported", "Export them as dense tensors.")
+        inputs = [entry for entry in self.graph.input if entry.name not in self.weights]
+        if len(inputs) != 1:
+            raise NaccError(
+                f"it has {len(inputs)} inputs, not one: [{_listed([i.name for i in inputs])}]",
+                "Export a network that takes one tensor, and slices it if need be.",
+            )
+        fitted, examples = _fitted(x, inputs[0])
+        self.largest = limits.STORED_ELEMENTS * max(examples, 1)
+        self.tensors = {inputs[0].name: Tensor(fitted, live=True)}
+        self.context = checker.C.CheckerContext()
+        self.context.ir_version = onnx.IR_VERSION
+        self.context.opset_imports = {"": network.opset}
+
+    def build(self, output: str) -> Node:
+        steps = self._steps(output)
+        unsupported = [(at, node) for at, node in steps if _operator_name(node) not in OPERATORS]
+        if unsupported:
+            others = sorted({_operator_name(node) for _, node in unsupported[1:]})
+            others = [name for name in others if name != _operator_name(unsupported[0][1])]
+            raise NaccError(
+                f"{_describe(*unsupported[0])} is not supported"
+                + (f", nor is {_listed(others)}" if others else ""),
+                f'{SUPPORTED} To stop before a node, choose its input with output="name".',
+            )
+        for position, node in steps:
+            try:
+                self._run(node)
+            except NaccError as error:
+                message = f"{_describe(position, node)}: {error.message}"
+                raise NaccError(message, error.advice) from None
+        return self._tensor(output).node
+
+    def _steps(self, output: str) -> list[tuple[int, onnx.NodeProto]]:
+        """The nodes that the output needs. ONNX lists operands before their users."""
+        needed, steps = {output}, []
+        for position, node in reversed(list(enumerate(self.graph.node))):
+            if not needed.isdisjoint(node.output):
+                needed.update(filter(None, node.input))
+                steps.append((position, node))
+        self.needed = needed
+        return steps[::-1]
+
+    def _tensor(self, name: str) -> Tensor:
+        if name not in self.tensors:
+            if name not in self.weights:
+                raise NaccError(f"the tensor {name!r} is used before it is made", EXPORT_AGAIN)
+            self.tensors[name] = constant_tensor(self.store.read(self.weights[name]))
+        return self.tensors[name]
+
+    def _run(self, node: onnx.NodeProto) -> None:
+        attributes = self._attributes(node)
+        tensors = [self._tensor(name) if name else None for name in node.input]
+        whole = bool(tensors and tensors[0] and tensors[0].whole)
+        # The builder folds constants at once, so a rehearsal on shapes finds the cost first.
+        rehearsal, call = (
+            Call(tensors, attributes, len(node.output), self.store, rehearsing, whole)
+            for rehearsing in (True, False)
+        )
+        outlines = _results(node, rehearsal)
+        self._charge(outlines)
+        if unread := sorted(set(attributes) - rehearsal.asked):
+            raise NaccError(f"the attribute {unread[0]} is not supported", SUPPORTED)
+        if unmade := self.needed.intersection(node.output[len(outlines) :]):
+            raise NaccError(f"its further output {min(unmade)!r} is not supported", SUPPORTED)
+        for name, outline, result in zip(node.output, outlines, _results(node, call), strict=False):
+            if name and (name in self.tensors or name in self.weights):
+                raise NaccError(f"the tensor {name!r} is made twice", EXPORT_AGAIN)
+            self.tensors[name] = Tensor(result, outline.varies, call.whole)
+
+    def _attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
+        """The attributes as Python values, once ONNX's own schema has accepted the node."""
+        # The checker would look for a tensor's data file in the working directory.
+        plain = onnx.NodeProto(op_type=node.op_type)
+        try:
+            plain.input.extend(node.input)
+            plain.output.extend(node.output)
+            for attribute in node.attribute:
+                copy = plain.attribute.add()
+                copy.CopyFrom(attribute)
+                if copy.HasField("t"):
+                    copy.t.CopyFrom(helper.make_tensor("", onnx.TensorProto.FLOAT, (), [0]))
+            checker.check_node(plain, self.context)
+            values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        except (checker.ValidationError, ValueError) as error:
+            raise NaccError(str(error).partition("\n")[0], EXPORT_AGAIN) from None
+        for name, value in values.items():
+            if isinstance(value, onnx.TensorProto):
+                values[name] = self.store.read(value)
+            elif isinstance(value, bytes):
+                values[name] = value.decode(errors="replace")
+        return values
+
+    def _charge(self, outlines: Sequence[Node]) -> None:
+        for node in ordered(outlines):
+            if node.varies:
+                build.check_size(node.shape, self.largest)
+            elif isinstance(node, Contract):
+                products = math.prod(node.lengths.values())
+                self.store.reserve(node.size + products // _PRODUCTS_PER_ELEMENT)
+            elif node.operands:
+                self.store.reserve(node.size)
+
+
+def _results(node: onnx.NodeProto, call: Call) -> list[Node]:
+    results = OPERATORS[node.op_type](call)
+    return [each.node for each in (results if isinstance(results, list) else [results])]
+
+
+def _operator_name(node: onnx.NodeProto) -> str:
+    return f"{node.op_type}" if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+
+
+def _describe(position: int, node: onnx.NodeProto) -> str:
+    operator = repr(_operator_name(node))[1:-1]
+    return f"the {operator} node {repr(node.name) if node.name else f'at position {position}'}"
