@@ -1,0 +1,185 @@
+"""Proven enclosures of the smooth gates and their first two derivatives, over intervals.
+
+A platform's exp, log and sin promise no error bound, so these use only the operations that IEEE 754
+rounds correctly. Each covers the part of its interval that lies in the gate's domain: the caller
+checks the domain.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nacc.graph import gates
+from nacc.graph.gates import Gate
+from nacc.rigorous.intervals import Interval, add, multiply, negate, outward
+from nacc.rigorous.rounding import LARGEST, TINY, UNIT, deflate, inflate, round_down, round_up
+
+# Each polynomial below is within 60 UNIT, relatively. The rest pays for applying the bound.
+_ERROR = 64 * UNIT
+# The first part has 32 bits, so its product with an exponent is exact. Their sum is within 2^-85.
+_LOG_TWO_HIGH = float.fromhex("0x1.62e42fee00000p-1")
+_LOG_TWO_LOW = float.fromhex("0x1.a39ef35793c76p-33")
+_EXP_SERIES = [1 / math.factorial(power) for power in range(14)]
+_LOG_SERIES = [2 / (2 * power + 1) for power in range(11)]
+_SINE_SERIES = [(-1) ** power / math.factorial(2 * power + 1) for power in range(12)]
+
+
+def enclose(gate: Gate, z: Interval, order: int = 0) -> Interval:
+    """Holds a smooth gate of one operand over `z`, or its derivative of `order` 1 or 2."""
+    with np.errstate(all="ignore"):
+        return _RULES[gate][order](Interval(*(np.asarray(end, dtype=np.float64) for end in z)))
+
+
+def _horner(coefficients: Sequence[float], z: Any) -> Any:
+    total = z * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        total += coefficient
+        total *= z
+    return total + coefficients[0]
+
+
+def _near_exp(z: Any) -> Any:
+    """exp(z) = 2^k exp(r) with |r| < 0.347, where the series' tail is below UNIT / 10.
+
+    Horner's rule rounds 27 times, on terms whose magnitudes sum to at most 2.002 exp(r), and r is
+    within UNIT / 2: in all, less than 57 UNIT.
+    """
+    z = np.clip(z, -750.0, 710.0)
+    doublings = np.rint(z * (1 / _LOG_TWO_HIGH))
+    rest = (z - doublings * _LOG_TWO_HIGH) - doublings * _LOG_TWO_LOW
+    return np.ldexp(_horner(_EXP_SERIES, rest), doublings.astype(np.int32))
+
+
+def _exp(z: Interval) -> Interval:
+    lower = np.minimum(_near_exp(z.lower), LARGEST) * (1 - _ERROR) - TINY
+    return Interval(np.maximum(lower, 0.0), _near_exp(z.upper) * (1 + _ERROR) + TINY)
+
+
+def _near_log(z: Any) -> Any:
+    """log(2^k m) = k log 2 + 2 artanh(s), with s = (m - 1) / (m + 1) and |s| < 0.172.
+
+    The series has terms of one sign, and is within 26 UNIT. Its magnitude is at most 1.001 times
+    the result's, and k log 2 at most 2.001 times: in all, less than 32 UNIT.
+    """
+    fraction, exponent = np.frexp(z)
+    small = fraction < 0.7071
+    fraction = np.where(small, 2 * fraction, fraction)
+    ratio = (fraction - 1) / (fraction + 1)
+    series = ratio * _horner(_LOG_SERIES, ratio * ratio)
+    value = (exponent - small) * (_LOG_TWO_HIGH + _LOG_TWO_LOW) + series
+    return np.where(z <= 0, -np.inf, np.where(z == np.inf, np.inf, value))
+
+
+def _log(z: Interval) -> Interval:
+    lower, upper = np.minimum(_near_log(z.lower), LARGEST), np.maximum(_near_log(z.upper), -LARGEST)
+    return Interval(lower - np.abs(lower) * _ERROR, upper + np.abs(upper) * _ERROR)
+
+
+def _sqrt(z: Interval) -> Interval:
+    lower, upper = (np.sqrt(np.maximum(end, 0.0)) for end in z)
+    return Interval(deflate(lower), inflate(upper))
+
+
+def _inverse(z: Interval) -> Interval:
+    """1 / z over the positive part of z."""
+    lower, upper = (1.0 / np.where(end <= 0, 0.0, end) for end in reversed(z))
+    return Interval(deflate(lower), inflate(upper))
+
+
+def _scaled(z: Interval, factor: float) -> Interval:
+    return outward(factor * z.lower, factor * z.upper)
+
+
+def _sigmoid(z: Interval) -> Interval:
+    lower, upper = _inverse(add(Interval(1.0, 1.0), _exp(negate(z))))
+    return Interval(lower, np.minimum(upper, 1.0))
+
+
+def _sigmoid_slope(z: Interval) -> Interval:
+    """d / (1 + d)^2, which rises with d = exp(-|z|)."""
+    decays = (np.minimum(end, 1.0) for end in _exp(Interval(-z.magnitude, -z.clearance)))
+    lower, upper = (decay / ((1 + decay) * (1 + decay)) for decay in decays)
+    return Interval(deflate(lower, 4), np.minimum(inflate(upper, 4), 0.25))
+
+
+def _tanh(z: Interval) -> Interval:
+    lower, upper = add(_scaled(_sigmoid(_scaled(z, 2.0)), 2.0), Interval(-1.0, -1.0))
+    return Interval(
+        np.maximum(lower, _under_tanh(z.lower)), np.minimum(upper, -_under_tanh(-z.upper))
+    )
+
+
+def _under_tanh(z: Any) -> Any:
+    """z - z^3 / 3 <= tanh(z) <= z for z >= 0. This keeps the digits that 2 sigmoid - 1 loses."""
+    small = np.minimum(z, 1.0)
+    cubic = np.maximum(round_down(small - inflate(small * small * small / 3, 3)), 0.0)
+    return np.where(z < 0, np.maximum(z, -1.0), cubic)
+
+
+def _tanh_slope(z: Interval) -> Interval:
+    lower, upper = _sigmoid_slope(_scaled(z, 2.0))
+    return Interval(4 * lower, 4 * upper)
+
+
+def _wave_at(z: Any, phase: float) -> Interval:
+    """sin(z + phase pi) = +-sin(r), with r = z - (k - phase) pi and |r| < 1.58.
+
+    r is within 2 UNIT |z - r| + UNIT |r|. Each term of the series meets at most 35 roundings, and
+    their magnitudes sum to sinh|r| < 1.48 |r|: less than 53 UNIT |r|.
+    """
+    moderate = np.abs(z) < 2.0**40
+    z = np.where(moderate, z, 0.0)
+    half_turns = np.rint(z / math.pi + phase)
+    shift = (half_turns - phase) * math.pi
+    rest = z - shift
+    value = (1 - 2 * (half_turns % 2)) * rest * _horner(_SINE_SERIES, rest * rest)
+    error = np.where(moderate, _ERROR * np.abs(rest) + 4 * UNIT * np.abs(shift), 2.0)
+    return outward(value - error, value + error)
+
+
+def _wave(z: Interval, phase: float) -> Interval:
+    first, last = _wave_at(z.lower, phase), _wave_at(z.upper, phase)
+    # Widening twice covers the division and the error of math.pi.
+    turns = outward(*outward(z.lower / math.tau, z.upper / math.tau))
+
+    def may_reach(turn: float) -> Any:
+        return np.floor(round_up(turns.upper - turn)) >= round_down(turns.lower - turn)
+
+    lower = np.where(may_reach(0.75 - phase / 2), -1.0, np.minimum(first.lower, last.lower))
+    upper = np.where(may_reach(0.25 - phase / 2), 1.0, np.maximum(first.upper, last.upper))
+    return Interval(np.maximum(lower, -1.0), np.minimum(upper, 1.0))
+
+
+def _sin(z: Interval) -> Interval:
+    return _wave(z, 0.0)
+
+
+def _cos(z: Interval) -> Interval:
+    return _wave(z, 0.5)
+
+
+_RULES: dict[Gate, tuple[Callable[[Interval], Interval], ...]] = {
+    gates.EXP: (_exp, _exp, _exp),
+    gates.LOG: (_log, _inverse, lambda z: negate(multiply(_inverse(z), _inverse(z)))),
+    gates.SQRT: (
+        _sqrt,
+        lambda z: _scaled(_inverse(_sqrt(z)), 0.5),
+        lambda z: negate(_scaled(multiply(_inverse(z), _inverse(_sqrt(z))), 0.25)),
+    ),
+    gates.SIGMOID: (
+        _sigmoid,
+        _sigmoid_slope,
+        lambda z: negate(multiply(_sigmoid_slope(z), _tanh(_scaled(z, 0.5)))),
+    ),
+    gates.TANH: (
+        _tanh,
+        _tanh_slope,
+        lambda z: negate(_scaled(multiply(_tanh_slope(z), _tanh(z)), 2.0)),
+    ),
+    gates.SIN: (_sin, _cos, lambda z: negate(_sin(z))),
+    gates.COS: (_cos, lambda z: negate(_sin(z)), lambda z: negate(_cos(z))),
+}
