@@ -1,0 +1,1 @@
+"""Reports for people: terminal tables, HTML pages, notebook renderings and drawings."""
