@@ -86,6 +86,25 @@ class Scatter(Node):
         super().__init__((rows, positions), shape)
 
 
+class Tournament(Node):
+    """The work of a soft maximum: each element's share, the value, and room for the routine."""
+
+    __slots__ = ()
+    SHORTEST = 16
+
+    def __init__(self, vector: Node, hard_maximum: Node) -> None:
+        super().__init__((vector, hard_maximum), (8 * vector.size + 2,))
+
+
+class Winner(Node):
+    """The value of a tournament, through which the gradient goes straight to the vector."""
+
+    __slots__ = ()
+
+    def __init__(self, vector: Node, tournament: Tournament) -> None:
+        super().__init__((vector, tournament), ())
+
+
 class Algebra:
     """Makes lowered nodes. It simplifies only where no bit of any finite result can change."""
 
@@ -128,6 +147,15 @@ class Algebra:
             return view
         return self.merged((view.operands, shape, view.offset, view.strides), lambda: view)
 
+    def reshape(self, node: Node, shape: Shape) -> Node:
+        return (
+            node if shape == node.shape else self.view(node, shape, Affine(0, dense_strides(shape)))
+        )
+
+    def transpose(self, node: Node, order: Sequence[int]) -> Node:
+        steps, shape = dense_strides(node.shape), tuple(node.shape[axis] for axis in order)
+        return self.view(node, shape, Affine(0, tuple(steps[axis] for axis in order)))
+
     def spread(self, node: Node, shape: Shape, axes: Sequence[int]) -> Node:
         """Repeats `node` along the `axes` of `shape` that it lacks."""
         own = iter(dense_strides(node.shape))
@@ -135,8 +163,9 @@ class Algebra:
         return self.view(node, shape, Affine(0, strides))
 
     def reduce(self, kind: Reduction, node: Node, axes: Shape) -> Node:
-        if not axes:
-            return node
+        if all(node.shape[axis] == 1 for axis in axes):
+            kept = tuple(length for axis, length in enumerate(node.shape) if axis not in axes)
+            return self.reshape(node, kept)
         return self.merged((kind, node, axes), lambda: Reduce(kind, node, axes))
 
     def assemble(self, shape: Shape, parts: Sequence[Part], *, tile: bool) -> Node:

@@ -9,12 +9,13 @@ from functools import cache
 
 import numpy as np
 
+from nacc.codegen import ir
 from nacc.codegen.frame import HEADER_WORDS, Field
 from nacc.codegen.layout import LINE, Placement, round_up
 from nacc.codegen.native import Library
 from nacc.codegen.plan import Plan, Step
 from nacc.codegen.pool import POOL_WORDS
-from nacc.codegen.runtime import runtime_module
+from nacc.codegen.runtime import runtime_functions
 from nacc.codegen.statements import WIDTH_SLOT, Base
 from nacc.graph.arrays import AnyArray
 from nacc.graph.node import Array
@@ -30,9 +31,9 @@ class Runtime:
     """The shared code and the thread pool. Neither is ever freed, since workers outlive Python."""
 
     def __init__(self) -> None:
-        library = Library(runtime_module())
-        names = ("clear", "copy", "stage", "oracle", "value_oracle", "exclusive_oracle")
-        self.addresses = {name: library.address(name) for name in (*names, "python_entry")}
+        functions = runtime_functions()
+        library = Library(ir.module(functions))
+        self.addresses = {function.name: library.address(function.name) for function in functions}
         library.engine.detach()
         allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
         self.pool: int = allocate(("calloc", ctypes.CDLL(None)))(POOL_WORDS, 8)

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from nacc.codegen.algebra import HOLD, Assemble, Scatter, Source, Uniform
+from nacc.codegen.algebra import HOLD, Assemble, Scatter, Source, Tournament, Uniform, Winner
 from nacc.codegen.statements import Access, Apply, Buffer, Span, Statement, Term, Within, gate_cost
 from nacc.graph import gates
 from nacc.graph.node import Gather, Map, Node, Reduce, Shape, View, ordered
@@ -69,7 +69,10 @@ class _Fusion:
             if self.uses[node] and node.operands:
                 self._decide(node)
         for statement, node in reversed(self.roots):
-            self._write_terms(statement, node)
+            if statement.routine:
+                statement.terms = [Access(self.buffers[each], _dense(())) for each in node.operands]
+            else:
+                self._write_terms(statement, node)
             statement.target.buffer.writers.append(statement)
         return [statement for statement, _ in reversed(self.roots)]
 
@@ -99,7 +102,7 @@ class _Fusion:
     def _worth_inlining(self, node: Node, uses: list[Use]) -> bool:
         if _WHOLE in uses:
             return False
-        if isinstance(node, View) or (isinstance(node, Map) and node.gate is HOLD):
+        if isinstance(node, View | Winner) or (isinstance(node, Map) and node.gate is HOLD):
             return True
         if any(math.prod(use.lengths) > node.size for use in uses):
             return False
@@ -134,6 +137,12 @@ class _Fusion:
             self._start(statement, array)
         elif isinstance(node, Assemble):
             self._store_parts(node, buffer)
+        elif isinstance(node, Tournament):
+            self.roots.append(
+                (Statement((), Access(buffer, _dense(())), routine="tournament"), node)
+            )
+            for operand in node.operands:
+                self.uses[operand][_WHOLE] = None
         elif isinstance(node, Scatter):
             rows, positions = node.operands
             self.uses[positions][_WHOLE] = None
@@ -238,6 +247,9 @@ def _expand(node: Node, use: Use) -> list[tuple[Node, Use]] | None:
     """The uses of its operands that inlining `node` makes, or None if it cannot be inlined."""
     if isinstance(node, Assemble):
         return _expand_shifts(node, use)
+    if isinstance(node, Winner):
+        vector, tournament = node.operands
+        return [(tournament, use._replace(position=use.position._replace(offset=vector.size)))]
     if isinstance(node, View) and node.strides == dense_strides(node.shape):
         moved = Affine(use.position.offset + node.offset, use.position.strides)
         return [(node.operands[0], use._replace(position=moved))]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from nacc.codegen import algebra as lowered
-from nacc.codegen.algebra import Algebra, Assemble, Part, Scatter
+from nacc.codegen.algebra import Algebra, Assemble, Part, Scatter, Winner
 from nacc.graph import gates
 from nacc.graph.gates import Gate
 from nacc.graph.node import Gather, Map, Node, Reduce, Shape, View, circuit_nodes
@@ -92,6 +92,9 @@ def _shares(make: Algebra, node: Node, adjoint: Node) -> Sequence[Node]:
     array = node.operands[0]
     if isinstance(node, Gather):
         return [Scatter(adjoint, node.operands[1], array.shape)]
+    if isinstance(node, Winner):
+        shares = make.view(node.operands[1], array.shape, Affine(0, (1,)))
+        return [make.times(make.spread(adjoint, array.shape, (0,)), shares)]
     assert isinstance(node, Reduce)
     if node.kind == "sum":
         return [make.spread(adjoint, array.shape, node.axes)]
@@ -111,14 +114,12 @@ class _Adjoints:
     def add(self, node: Node, share: Node) -> None:
         """A view hands each share on at once, so that a sum of products stays one contraction."""
         while isinstance(node, View) and node.varies:
-            repeated = tuple(axis for axis, stride in enumerate(node.strides) if stride == 0)
-            share = self._make.reduce("sum", share, repeated)
-            position = Affine(node.offset, tuple(stride for stride in node.strides if stride))
+            share, position = self._in_memory_order(share, node)
             node = node.operands[0]
             if share.size != node.size or not injective(position, share.shape):
                 self._add_part(node, share, position)
                 return
-            share = self._in_memory_order(share, position, node)
+            share = self._make.reshape(share, node.shape)
         if node.varies:
             self._whole[node].append(share)
 
@@ -128,17 +129,16 @@ class _Adjoints:
         else:
             self._parts[node].setdefault((share.shape, position), []).append(share)
 
-    def _in_memory_order(self, share: Node, position: Affine, node: Node) -> Node:
-        """Undoes a view that only permutes, reverses and reshapes."""
-        order = sorted(range(len(share.shape)), key=lambda axis: -abs(position.strides[axis]))
-        steps = dense_strides(share.shape)
-        flipped = [axis for axis in order if position.strides[axis] < 0]
-        inverse = Affine(
-            sum(steps[axis] * (share.shape[axis] - 1) for axis in flipped),
-            tuple(-steps[axis] if axis in flipped else steps[axis] for axis in order),
-        )
-        share = self._make.view(share, tuple(share.shape[axis] for axis in order), inverse)
-        return self._make.view(share, node.shape, Affine(0, dense_strides(node.shape)))
+    def _in_memory_order(self, share: Node, view: View) -> Part:
+        """Sorts and reverses the axes to run as the operand's memory does, and sums the repeats."""
+        strides, steps = view.strides, dense_strides(view.shape)
+        order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+        turned = tuple(-steps[axis] if strides[axis] < 0 else steps[axis] for axis in order)
+        shape = tuple(view.shape[axis] for axis in order)
+        share = self._make.view(share, shape, Affine(-Affine(0, turned).span(shape)[0], turned))
+        kept = tuple(abs(strides[axis]) for axis in order if strides[axis])
+        share = self._make.reduce("sum", share, tuple(range(len(kept), len(shape))))
+        return Part(share, Affine(Affine(view.offset, strides).span(view.shape)[0], kept))
 
     def total(self, node: Node) -> Node | None:
         plus = partial(self._make.apply, gates.ADD)

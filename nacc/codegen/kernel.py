@@ -77,10 +77,13 @@ class _Instance:
         with self.oracle() as oracle:
             return runtime().oracle(oracle.context, flat.ctypes.data, out.ctypes.data), out
 
-    def entry(self) -> Any:
-        frame = self.take_frame()
-        address = runtime().addresses["python_entry"]
-        return bind_python_entry(address, frame.header, self.out_size, self.call, frame)
+    def entries(self) -> list[Any]:
+        """`value` and `value_and_grad` as built-in functions, on one frame."""
+        frame, addresses = self.take_frame(), runtime().addresses
+        return [
+            bind_python_entry(name, addresses[name], frame.header, self.out_size, fallback, frame)
+            for name, fallback in (("value", self.value), ("value_and_grad", self.call))
+        ]
 
     def value(self, point: ArrayLike) -> float:
         flat = self.program.point(point)
@@ -103,8 +106,7 @@ class Kernel:
         self.dimension = instance.program.dimension
         self.smoothing = instance.smoothing
         self.oracle = instance.oracle
-        self.value_and_grad = instance.entry()
-        self.value = instance.value
+        self.value, self.value_and_grad = instance.entries()
 
     def __repr__(self) -> str:
         variant = f"softrelu (width {self.smoothing:g})" if self.smoothing else "relu"
@@ -135,7 +137,7 @@ class ValuesKernel:
     def __init__(self, instance: _Instance) -> None:
         self.size = instance.out_size
         self.oracle = instance.oracle
-        self._entry = instance.entry()
+        _, self._entry = instance.entries()
 
     def values(self, point: ArrayLike) -> Array:
         values: Array = self._entry(point)[1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from nacc.codegen.algebra import HOLD, ROOT, SOFT_GATES, Algebra, Source
+from nacc.codegen.algebra import HOLD, ROOT, SOFT_GATES, Algebra, Source, Tournament, Winner
 from nacc.graph import gates
 from nacc.graph.arrays import product_axes
 from nacc.graph.build import simple_view
@@ -118,37 +118,39 @@ class Lowering:
             shifted = algebra.apply(gates.SUBTRACT, array, algebra.spread(top, array.shape, axes))
             total = algebra.reduce("sum", algebra.apply(gates.EXP, shifted), axes)
             return algebra.apply(gates.ADD, top, algebra.apply(gates.LOG, total))
-        if self.soft:
-            return self._tournament(gates.MAX if node.kind == "max" else gates.MIN, array, axes)
         if node.kind == "max":
-            return algebra.reduce("max", array, axes)
-        flipped = algebra.reduce("max", algebra.apply(gates.NEGATE, array), axes)
-        return algebra.apply(gates.NEGATE, flipped)
+            return self._maximum(array, node)
+        return algebra.apply(gates.NEGATE, self._maximum(algebra.apply(gates.NEGATE, array), node))
 
-    def _tournament(self, gate: Gate, array: Node, axes: Shape) -> Node:
+    def _maximum(self, array: Node, node: Reduce) -> Node:
+        algebra = self.algebra
+        if not self.soft:
+            return algebra.reduce("max", array, node.axes)
+        if node.size > 1 or array.size < Tournament.SHORTEST:
+            return self._pair_off(array, node.axes)
+        vector = algebra.reshape(array, (array.size,))
+        tournament = Tournament(vector, algebra.reduce("max", vector, (0,)))
+        return algebra.reshape(Winner(vector, tournament), node.shape)
+
+    def _pair_off(self, array: Node, axes: Shape) -> Node:
         """Neighbours pair off round by round, which is what defines the soft maximum."""
         algebra = self.algebra
         order = [axis for axis in range(len(array.shape)) if axis not in axes] + list(axes)
-        steps = dense_strides(array.shape)
-        shape = tuple(array.shape[axis] for axis in order)
-        array = algebra.view(array, shape, Affine(0, tuple(steps[axis] for axis in order)))
-        kept = shape[: len(shape) - len(axes)]
+        array = algebra.transpose(array, order)
+        kept = array.shape[: len(order) - len(axes)]
         while len(array.shape) > len(kept):
             *outer, count = array.shape
             if count == 1:
-                array = self._reshape(array, tuple(outer))
+                array = algebra.reshape(array, tuple(outer))
             elif count % 2 and len(outer) > len(kept):
                 # A pair would straddle two rows, so the reduced axes must become one.
-                array = self._reshape(array, (*kept, math.prod(array.shape[len(kept) :])))
+                array = algebra.reshape(array, (*kept, math.prod(array.shape[len(kept) :])))
             else:
                 pairs = [self._every_other(array, first, count // 2) for first in (0, 1)]
-                winners = self.gate(gate, *pairs)
+                winners = self.gate(gates.MAX, *pairs)
                 waiting = self._every_other(array, count - 1, 1)
                 array = algebra.concat([winners, waiting], len(outer)) if count % 2 else winners
         return array
-
-    def _reshape(self, array: Node, shape: Shape) -> Node:
-        return self.algebra.view(array, shape, Affine(0, dense_strides(shape)))
 
     def _every_other(self, array: Node, first: int, count: int) -> Node:
         position = Affine(first, (*dense_strides(array.shape)[:-1], 2))

@@ -5,12 +5,17 @@ Those travel as arguments, so that statements of the same form share one routine
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from nacc.codegen.ir import float_bits
-from nacc.codegen.layout import Blocking, Layout
+from nacc.codegen.layout import LINE, Blocking, Layout
 from nacc.codegen.statements import Access, Apply, Base, Span, Statement, Within
+from nacc.graph import gates
 from nacc.graph.node import Shape
+from nacc.graph.strides import dense_strides
+
+WIDE_FEATURES = 32
 
 
 class Address(NamedTuple):
@@ -49,6 +54,34 @@ class Nest(NamedTuple):
     @property
     def crosses_lanes(self) -> bool:
         return self.lane in self.reduced
+
+    @property
+    def is_product(self) -> bool:
+        """Whether it sums products, which fused multiply-adds do in one rounding each."""
+        last = self.terms[-1]
+        return self.reduction == "sum" and isinstance(last, Apply) and last.gate is gates.MULTIPLY
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether it moves one long, unbroken stretch of memory."""
+        source, dense = self.terms[0], dense_strides(self.lengths)
+        return (
+            len(self.terms) == self.blocking.blocks == 1
+            and isinstance(source, Address)
+            and source.strides == self.target.strides == dense
+            and not (self.adds or source.rows)
+            and math.prod(self.lengths) > 4 * LINE
+        )
+
+    def sparse_factor(self) -> int | None:
+        """The term that weights each row of wide data in a sum over rows, if that is its form."""
+        is_wide = math.prod(self.lengths) >= WIDE_FEATURES * self.blocking.rows
+        if self.adds and self.is_product and len(self.terms) == 3 and is_wide:
+            for number, other in ((0, self.terms[1]), (1, self.terms[0])):
+                is_data = isinstance(other, Address) and other.base == Base.DATA
+                if is_data and self.axes_of_terms()[number] == {self.lane}:
+                    return number
+        return None
 
     def axes_of_terms(self) -> list[frozenset[int]]:
         """The axes along which each term changes."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from nacc.codegen.fuse import fuse
 from nacc.codegen.gradient import gradient
 from nacc.codegen.layout import Layout, Placement, round_up
 from nacc.codegen.lower import Lowering
-from nacc.codegen.nest import Nest, place_statement
+from nacc.codegen.nest import Address, Nest, place_statement
 from nacc.codegen.routine import emit_routine
 from nacc.codegen.schedule import Stage, schedule
 from nacc.codegen.statements import VALUE_SLOT, WIDTH_SLOT, Base, Buffer, Statement
@@ -70,8 +71,7 @@ def plan_loops(program: Program, request: Request, processor: Processor) -> Plan
     calls: dict[Statement, Step] = {}
     for stage in stages:
         for statement in stage.statements:
-            nest, arguments = place_statement(statement, layout)
-            calls[statement] = Step(names.setdefault(nest, f"routine{len(names)}"), arguments)
+            calls[statement] = _call(statement, layout, names)
     needed = {value}
     for statement in reversed(calls):
         if statement.target.buffer in needed:
@@ -106,6 +106,18 @@ def _statements(program: Program, request: Request, value: Buffer) -> list[State
         elif isinstance(node, Source) and node.written:
             buffers[node] = Buffer(node.size, source=node)
     return fuse(results, buffers)
+
+
+def _call(statement: Statement, layout: Layout, names: dict[Nest, str]) -> Step:
+    """A plain copy needs no routine of its own."""
+    nest, arguments = place_statement(statement, layout)
+    addresses = [term for term in (*nest.terms, nest.target) if isinstance(term, Address)]
+    if not statement.routine and not nest.is_copy:
+        return Step(names.setdefault(nest, f"routine{len(names)}"), arguments)
+    places = [word for each in addresses for word in (each.base, arguments[each.argument])]
+    if statement.routine:
+        return Step(statement.routine, [*places, statement.reads()[0].buffer.size])
+    return Step("copy", [*places, math.prod(nest.lengths)])
 
 
 def _steps(stage: Stage, layout: Layout, calls: dict[Statement, Step]) -> list[Step]:

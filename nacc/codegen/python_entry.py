@@ -1,6 +1,6 @@
-"""`value_and_grad` as a built-in function, since a Python wrapper costs more than a small kernel.
+"""A kernel's methods as built-in functions: a Python wrapper costs more than a small kernel.
 
-It takes only a flat, aligned float64 array of the right length, and only while its frame is free.
+Each takes only a flat, aligned float64 array of the right length, and only while its frame is free.
 Every other call goes to a fallback written in Python.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -21,50 +22,63 @@ _FRAME, _FALLBACK, _ALLOCATE, _OUT_SIZE, _ARRAY_TYPE, _FLOAT64 = range(6)
 # Words of an ndarray, which are part of NumPy's stable binary interface.
 _HEAD = object.__basicsize__ // 8
 _TYPE, _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEAD + word for word in (-1, 0, 1, 2, 5, 6))
-_CONTIGUOUS_AND_ALIGNED = 0x101
+_PLAIN = 0x101  # The flags of a contiguous, aligned array.
 _TUPLE_ITEMS = tuple.__basicsize__ // 8
 _ONE_ARGUMENT = 0x8  # METH_O
 
 
-def emit_python_entry() -> Function:
-    function = Function("python_entry", POINTER, [POINTER, POINTER])
+ENTRIES = {
+    "value": "The value at a point.",
+    "value_and_grad": "The value at a point, and its gradient in a new array.",
+}
+
+
+def emit_python_entry(name: str) -> Function:
+    function = Function(name, POINTER, [POINTER, POINTER])
     bound, point = function.parameters
     null = function.symbol("null")
 
     def item(number: int) -> Value:
         return bound.at(_TUPLE_ITEMS + number).load(POINTER)
 
-    def leave_if_null(result: Value) -> Value:
+    def new_object(maker: str, *arguments: Value) -> Value:
+        result = function.call(POINTER, maker, *arguments)
         with function.when(result.equals(null)):
             function.leave(null)
         return result
 
     frame = item(_FRAME).at(_DATA).load(POINTER)
-    with function.when(point.at(_TYPE).load(POINTER).equals(item(_ARRAY_TYPE))):
-        # Allocating may run other Python code, so it comes before the checks.
-        out = function.call(POINTER, "PyObject_CallOneArg", item(_ALLOCATE), item(_OUT_SIZE))
-        leave_if_null(out)
-        flags = point.at(_FLAGS).load("i32") & _CONTIGUOUS_AND_ALIGNED
-        is_vector = (
-            point.at(_DTYPE).load(POINTER).equals(item(_FLOAT64))
-            & point.at(_RANK).load("i32").equals(1)
-            & flags.equals(_CONTIGUOUS_AND_ALIGNED)
-        )
-        with function.when(is_vector & frame.at(Field.BUSY).load().equals(0)):
-            length = point.at(_SHAPE).load(POINTER).load()
-            with function.when(length.equals(frame.at(Field.DIMENSION).load())):
-                value = _call(frame, point.at(_DATA).load(POINTER), out.at(_DATA).load(POINTER))
-                pair = leave_if_null(function.call(POINTER, "PyTuple_New", function.word(2)))
-                number = leave_if_null(function.call(POINTER, "PyFloat_FromDouble", value))
-                pair.at(_TUPLE_ITEMS).store(number)
-                pair.at(_TUPLE_ITEMS + 1).store(out)
-                function.leave(pair)
-        function.call("void", "Py_DecRef", out)
+    # Allocating may run other Python code, so it comes before the checks.
+    out = null
+    if name == "value_and_grad":
+        out = new_object("PyObject_CallOneArg", item(_ALLOCATE), item(_OUT_SIZE))
+    # Each check may run only if those before it hold.
+    checks: list[Callable[[], Value]] = [
+        lambda: point.at(_TYPE).load(POINTER).equals(item(_ARRAY_TYPE)),
+        lambda: point.at(_DTYPE).load(POINTER).equals(item(_FLOAT64)),
+        lambda: point.at(_RANK).load("i32").equals(1),
+        lambda: point.at(_SHAPE).load(POINTER).load().equals(frame.at(Field.DIMENSION).load()),
+        lambda: (point.at(_FLAGS).load("i32") & _PLAIN).equals(_PLAIN),
+        lambda: frame.at(Field.BUSY).load().equals(0),
+    ]
+    with ExitStack() as passed:
+        for check in checks:
+            passed.enter_context(function.when(check()))
+        numbers = point.at(_DATA).load(POINTER)
+        if out is null:
+            result = new_object("PyFloat_FromDouble", _call("value_oracle", frame, numbers, null))
+        else:
+            value = _call("oracle", frame, numbers, out.at(_DATA).load(POINTER))
+            result = new_object("PyTuple_New", function.word(2))
+            result.at(_TUPLE_ITEMS + 1).store(out)
+            result.at(_TUPLE_ITEMS).store(new_object("PyFloat_FromDouble", value))
+        function.leave(result)
+    function.call("void", "Py_DecRef", out)
     function.leave(function.call(POINTER, "PyObject_CallOneArg", item(_FALLBACK), point))
     return function
 
 
-def _call(frame: Value, point: Value, out: Value) -> Value:
+def _call(oracle: str, frame: Value, point: Value, out: Value) -> Value:
     """The interpreter's lock guards the busy flag."""
     function = frame.function
     releases = frame.at(Field.RELEASES_LOCK).load() > 0
@@ -72,7 +86,7 @@ def _call(frame: Value, point: Value, out: Value) -> Value:
     frame.at(Field.BUSY).store(1)
     with function.when(releases):
         state.set(function.call(POINTER, "PyEval_SaveThread"))
-    value = function.call(DOUBLE, "oracle", frame, point, out)
+    value = function.call(DOUBLE, oracle, frame, point, out)
     with function.when(releases):
         function.call("void", "PyEval_RestoreThread", state.get())
     frame.at(Field.BUSY).store(0)
@@ -91,9 +105,9 @@ class _Definition(ctypes.Structure):
 
 
 @cache
-def _definition(address: int) -> _Definition:
-    text = b"value_and_grad(point, /)\n--\n\nThe value at a point, and its gradient in a new array."
-    return _Definition(b"value_and_grad", address, _ONE_ARGUMENT, text)
+def _definition(name: str, address: int) -> _Definition:
+    docstring = f"{name}(point, /)\n--\n\n{ENTRIES[name]}"
+    return _Definition(name.encode(), address, _ONE_ARGUMENT, docstring.encode())
 
 
 _new_function = ctypes.PYFUNCTYPE(
@@ -102,8 +116,8 @@ _new_function = ctypes.PYFUNCTYPE(
 
 
 def bind_python_entry(
-    address: int, header: Any, out_size: int, fallback: Callable[..., Any], owner: object
+    name: str, address: int, header: Any, out_size: int, fallback: Callable[..., Any], owner: object
 ) -> Any:
     """The built-in function for the frame with this `header`. It keeps `owner` alive."""
     bound = (header, fallback, np.empty, out_size, np.ndarray, np.dtype(np.float64), owner)
-    return _new_function(ctypes.addressof(_definition(address)), bound, None)
+    return _new_function(ctypes.addressof(_definition(name, address)), bound, None)

@@ -18,7 +18,6 @@ from nacc.codegen.memory import Cursor, Memory
 from nacc.codegen.nest import Address, Nest, Number
 from nacc.codegen.statements import Apply, Span, Within
 from nacc.codegen.tiling import Processor, choose_tile, partial_sums
-from nacc.graph import gates
 
 Cell = dict[int, int]  # One result of a tile, as its shift along each tiled axis.
 
@@ -69,7 +68,37 @@ class _Emitter:
         cells = [dict(zip(sizes, shift, strict=True)) for shift in shifts]
         top = _Scope(None, {})
         self._hoist(top, [{}], fixed=())
-        with self._loops(top, self.outer) as counted:
+        step = self.tile.vectors * self.tile.lanes
+        if nest.crosses_lanes:
+            self._leave_if_all_zero(top)
+            with self._tiles(top, cells) as (scope, repeats):
+                self._store_totals(scope, cells, self._across_lanes(scope, cells), repeats)
+        elif self.tile.slab:
+            with self.function.count(0, nest.lengths[self.inner[0]], self.tile.slab) as first:
+                self._lane_loop(top, step, lambda strip: self._slab(strip, cells, first))
+        else:
+            with self._tiles(top, cells) as (scope, _):
+                self._lane_loop(scope, step, lambda body: self._along_lanes(body, cells))
+
+    def _leave_if_all_zero(self, scope: _Scope) -> None:
+        """Data times an adjoint that is 0 throughout the block, as under a max, add nothing."""
+        number, lane = self.nest.sparse_factor(), self.nest.lane
+        if number is None or lane is None:
+            return
+        seen = Variable(self.identity)
+        with self.function.count(0, self.count, self.tile.lanes) as index:
+            body = _Scope(scope, {lane: index}, masked=True)
+            size, mask = self._term(number, body, {}).intrinsic("fabs"), self._mask(body, {})
+            seen.set(seen.get() + (size.where(mask, 0.0) if mask else size))
+        nonzero = seen.get().compare("une", 0.0).convert("bitcast", f"i{self.tile.lanes}")
+        with self.function.when(nonzero.equals(0)):
+            self.function.leave()
+
+    @contextmanager
+    def _tiles(self, outer: _Scope, cells: list[Cell]) -> Iterator[tuple[_Scope, dict[int, Value]]]:
+        """Each tile of results, and how many of its first cells the tile before has covered."""
+        nest, sizes = self.nest, self.tile.sizes
+        with self._loops(outer, self.outer) as counted:
             # A last tile that would stick out moves back, and so repeats a few results.
             moved = {
                 axis: counted.index[axis].intrinsic("smin", nest.lengths[axis] - size)
@@ -78,12 +107,7 @@ class _Emitter:
             }
             scope = _Scope(counted, moved)
             self._hoist(scope, cells, fixed=self.outer)
-            if nest.crosses_lanes:
-                repeats = {axis: counted.index[axis] - index for axis, index in moved.items()}
-                self._store_totals(scope, cells, self._across_lanes(scope, cells), repeats)
-            else:
-                step = self.tile.vectors * self.tile.lanes
-                self._lane_loop(scope, step, lambda body: self._along_lanes(body, cells))
+            yield scope, {axis: counted.index[axis] - index for axis, index in moved.items()}
 
     @contextmanager
     def _loops(self, scope: _Scope, axes: Sequence[int]) -> Iterator[_Scope]:
@@ -152,9 +176,10 @@ class _Emitter:
         lane, lanes = self.nest.lane, self.tile.lanes
         if not scope.masked or lane is None:
             return None
-        key = ("mask", cell[lane], window)
+        first = cell.get(lane, 0)
+        key = ("mask", first, window)
         if key not in scope.values:
-            numbers = self.function.numbers(WORD, range(cell[lane], cell[lane] + lanes))
+            numbers = self.function.numbers(WORD, range(first, first + lanes))
             if window:
                 rows = (scope.index[lane] + self.first_row).splat(lanes) + numbers
                 scope.values[key] = (rows >= window[0]) & (rows < window[1])
@@ -196,10 +221,9 @@ class _Emitter:
 
     def _accumulate(self, scope: _Scope, cells: list[Cell], totals: list[Variable]) -> None:
         last = self.nest.terms[-1]
-        is_product = isinstance(last, Apply) and last.gate is gates.MULTIPLY
         for cell, total in zip(cells, totals, strict=True):
             before = total.get()
-            if isinstance(last, Apply) and is_product and self.nest.reduction == "sum":
+            if isinstance(last, Apply) and self.nest.is_product:
                 left, right = (self._term(operand, scope, cell) for operand in last.operands)
                 after = left.intrinsic("fma", right, before)
             else:
@@ -209,17 +233,49 @@ class _Emitter:
 
     def _along_lanes(self, scope: _Scope, cells: list[Cell]) -> None:
         """Each lane has a result of its own."""
-        nest, cells = self.nest, self._vectors(cells)
-        if nest.reduced:
+        cells = self._vectors(cells)
+        if self.nest.reduced:
             totals = [Variable(self.identity) for _ in cells]
             with self._loops(scope, self.inner) as body:
                 self._accumulate(body, cells, totals)
             values = [total.get() for total in totals]
         else:
-            values = [self._term(len(nest.terms) - 1, scope, cell) for cell in cells]
+            values = [self._term(len(self.nest.terms) - 1, scope, cell) for cell in cells]
+        self._store(scope, cells, values)
+
+    def _slab(self, strip: _Scope, tile: list[Cell], first: Value) -> None:
+        """Every tile of a strip of rows, over the stretch of the reduced axis from `first` on."""
+        nest, function, cells = self.nest, self.function, self._vectors(tile)
+        axis, *deeper = self.inner
+        with self._tiles(strip, tile) as (scope, repeats):
+            totals = [Variable(self.identity) for _ in cells]
+            stop = (first + self.tile.slab).intrinsic("smin", nest.lengths[axis])
+            is_cut = self.tile.slab < nest.lengths[axis]
+            if is_cut:
+                with function.when(first > 0):
+                    for total, value in zip(totals, self._stored(scope, cells), strict=True):
+                        total.set(value)
+            with (
+                function.count(first, stop) as index,
+                self._loops(_Scope(scope, {axis: index}), deeper) as body,
+            ):
+                self._accumulate(body, cells, totals)
+            values = [total.get() for total in totals]
+            for moved, repeated in repeats.items() if is_cut else ():
+                pairs = zip(cells, values, self._stored(scope, cells), strict=True)
+                values = [new.where(repeated <= cell[moved], old) for cell, new, old in pairs]
+            self._store(scope, cells, values)
+
+    def _stored(self, outer: _Scope, cells: list[Cell]) -> list[Value]:
+        scope, target = _Scope(outer, {}), self.nest.target
+        return [self.memory.load(target, scope.cursor(c), self._mask(scope, c)) for c in cells]
+
+    def _store(self, scope: _Scope, cells: list[Cell], values: list[Value]) -> None:
         for cell, value in zip(cells, values, strict=True):
             mask = self._mask(scope, cell)
-            self.memory.store(nest.target, scope.cursor(cell), mask, value, adds=nest.adds)
+            self.memory.store(
+                self.nest.target, scope.cursor(cell), mask, value, adds=self.nest.adds
+            )
 
     def _across_lanes(self, scope: _Scope, cells: list[Cell]) -> list[Value]:
         """Each cell's total as four lanes. Row i joins partial sum i mod `partial_sums`."""

@@ -15,22 +15,21 @@ from nacc.codegen.frame import Field
 from nacc.codegen.ir import DOUBLE, POINTER, WORD, Function, Value, Variable
 from nacc.codegen.layout import LINE
 from nacc.codegen.pool import emit_share, emit_worker
-from nacc.codegen.python_entry import emit_python_entry
+from nacc.codegen.python_entry import ENTRIES, emit_python_entry
 from nacc.codegen.routine import new_routine
 from nacc.codegen.statements import VALUE_SLOT, Base
+from nacc.codegen.tournament import emit_tournament
 
 STAGE_ARGUMENTS = 5  # The blocks, and then the fields of layout.Partials.
 _LINE = ir.vector(LINE)
 
 
-def runtime_module() -> str:
-    return ir.module(
-        [
-            *(_clear(), _copy(), _stage(), _work(), emit_share(), emit_worker()),
-            *(_oracle("oracle", Field.STEPS), _oracle("value_oracle", Field.VALUE_STEPS)),
-            *(_exclusive_oracle(), emit_python_entry()),
-        ]
-    )
+def runtime_functions() -> list[Function]:
+    routines = [_clear(), _copy(), _stage(), emit_tournament()]
+    threading = [_work(), emit_share(), emit_worker()]
+    oracles = [_oracle("oracle", Field.STEPS), _oracle("value_oracle", Field.VALUE_STEPS)]
+    entries = [emit_python_entry(name) for name in ENTRIES]
+    return [*routines, *threading, *oracles, _exclusive_oracle(), *entries]
 
 
 def _words(pointer: Value, count: int) -> list[Value]:
@@ -62,7 +61,7 @@ def _copy() -> Function:
     function = new_routine("copy")
     arguments, bases, _ = function.parameters
     words = _words(arguments, 5)
-    target, source = (bases.at(words[at]).load(POINTER).at(words[at + 1]) for at in (0, 2))
+    source, target = (bases.at(words[at]).load(POINTER).at(words[at + 1]) for at in (0, 2))
     function.call(POINTER, "memmove", target, source, words[4] * 8)
     return function
 

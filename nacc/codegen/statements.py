@@ -85,7 +85,8 @@ class Statement:
     """For each index of `lengths`, the last term is stored in `target`, or added to it.
 
     The `reduced` axes are first combined by `reduction`. `clears` asks for a zeroed target. The
-    `lane` axis is the one that is cut into blocks and spread over vector lanes.
+    `lane` axis is the one that is cut into blocks and spread over vector lanes. A statement
+    that names a `routine` of the runtime calls that instead, on the buffers of its terms.
     """
 
     lengths: Shape
@@ -96,6 +97,7 @@ class Statement:
     clears: bool = False
     terms: list[Term] = field(default_factory=list)
     lane: int | None = None
+    routine: str = ""
 
     @property
     def rows(self) -> int:
@@ -132,6 +134,8 @@ class Statement:
 
     def work(self) -> int:
         """Roughly how many vector-lane operations it takes."""
+        if self.routine:
+            return self.reads()[0].buffer.size
         cost = sum(gate_cost(term.gate) for term in self.terms if isinstance(term, Apply))
         indirect = sum(8 for access in (*self.reads(), self.target) if access.rows)
         return math.prod(self.lengths) * (cost + indirect + (not self.reduced))

@@ -181,7 +181,7 @@ def plan_tables(program: Program, request: Request) -> Plan:
 
 
 def _copy(target: Base, target_offset: int, source: Base, source_offset: int, count: int) -> Step:
-    return Step("copy", [target, target_offset, source, source_offset, count])
+    return Step("copy", [source, source_offset, target, target_offset, count])
 
 
 def _routine(gate: Gate, *, soft: bool, backward: bool) -> Function:

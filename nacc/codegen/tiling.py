@@ -11,6 +11,7 @@ from nacc.codegen.nest import Address, Nest
 from nacc.codegen.statements import Apply, gate_cost
 
 LATENCY = 4  # Cycles from one addition to the next in the same accumulator.
+SHALLOWEST_SLAB, DEEPEST_SLAB = 24, 160
 
 
 class Processor(NamedTuple):
@@ -19,11 +20,16 @@ class Processor(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """`sizes` results along some axes, each in `vectors` vectors of `lanes` lanes."""
+    """`sizes` results along some axes, each in `vectors` vectors of `lanes` lanes.
+
+    If `slab` is set, a strip of rows that deep in the reduced axis stays in the first cache while
+    every tile passes over it.
+    """
 
     sizes: dict[int, int]
     vectors: int
     lanes: int
+    slab: int = 0
 
 
 def partial_sums(nest: Nest) -> int:
@@ -54,7 +60,13 @@ def choose_tile(nest: Nest, processor: Processor) -> Tile:
         if math.prod(sizes) * vectors <= processor.registers * 3 // 4
     ]
     varying = nest.axes_of_terms()
-    return min(tiles, key=lambda tile: _cost(nest, varying, tile, processor))
+    best = min(tiles, key=lambda tile: _cost(nest, varying, tile, processor))
+    depths = [nest.lengths[axis] for axis in nest.reduced if nest.lengths[axis] > 1]
+    has_tiles = any(size < nest.lengths[axis] for axis, size in best.sizes.items())
+    if nest.crosses_lanes or not has_tiles or math.prod(depths) < SHALLOWEST_SLAB:
+        return best
+    slabs = -(-math.prod(depths) // DEEPEST_SLAB)
+    return best._replace(slab=-(-depths[0] // slabs))
 
 
 def _tiled_axes(nest: Nest) -> list[int]:
@@ -87,5 +99,9 @@ def _cost(nest: Nest, varying: list[frozenset[int]], tile: Tile, processor: Proc
     waste = math.prod(round_up(nest.lengths[a], n) / nest.lengths[a] for a, n in tile.sizes.items())
     rows = min(nest.blocking.rows, nest.blocking.length)
     waste *= round_up(rows, tile.vectors * tile.lanes) / rows
+    if nest.crosses_lanes and not any(
+        nest.target.strides[a] == 1 and n % 4 == 0 for a, n in tile.sizes.items()
+    ):
+        waste *= 1.05  # Its totals are stored one at a time.
     # Longer code takes longer to compile, so it must be clearly faster.
     return cycles / results * waste * (1 + operations / 200)
