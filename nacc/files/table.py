@@ -1,0 +1,117 @@
+"""A file of columns, whatever its format, and the choice of some of them."""
+
+from __future__ import annotations
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from nacc.errors import NaccError
+from nacc.files.text import suggestion
+from nacc.graph.node import Array
+
+Column = str | int
+Columns = Column | Sequence[Column] | None
+
+
+class Selection(NamedTuple):
+    """The columns to `keep` (None for all) less those to `drop`, by name or by position."""
+
+    keep: tuple[Column, ...] | None = None
+    drop: tuple[Column, ...] = ()
+    vector: bool = False
+
+    @classmethod
+    def of(cls, column: Columns = None, columns: Columns = None, drop: Columns = None) -> Selection:
+        """From the keywords of `load`."""
+        given = [each for each in (column, columns, drop) if each is not None]
+        if len(given) > 1:
+            raise NaccError("column, columns and drop exclude each other", "Give just one of them.")
+        if not given:
+            return cls()
+        listed = (given[0],) if isinstance(given[0], str | int) else tuple(given[0])
+        if column is not None and len(listed) != 1:
+            raise NaccError("column= takes one name", "Write columns= for a matrix of several.")
+        return cls(drop=listed) if drop is not None else cls(listed, vector=column is not None)
+
+    def by_names(self, names: Sequence[str]) -> Selection:
+        """The selection of just `names`, with as many axes as this one."""
+        return Selection(tuple(names), vector=self.vector)
+
+
+class Table(ABC):
+    """`names` is None for a file with no header. A column is converted only when it is chosen."""
+
+    def __init__(self, path: Path, names: Sequence[str] | None, width: int) -> None:
+        self.path = path
+        self.names = names
+        self.width = width
+        self._by_name: dict[str, list[int]] = {}
+        for position, name in enumerate(names or ()):
+            self._by_name.setdefault(_folded(name), []).append(position)
+
+    @abstractmethod
+    def read(self, positions: list[int]) -> Array:
+        """A matrix of these columns, all finite."""
+
+    def select(self, selection: Selection) -> Array:
+        matrix = self.read(self._positions(selection))
+        return matrix[:, 0] if selection.vector else matrix
+
+    def has(self, name: str) -> bool:
+        return _folded(name) in self._by_name
+
+    def names_of(self, selection: Selection) -> tuple[str, ...] | None:
+        """The names of the chosen columns, if they have names that tell them apart."""
+        if self.names is None:
+            return None
+        names = tuple(self.names[position] for position in self._positions(selection))
+        return names if len(set(self.names)) == self.width or selection.keep else None
+
+    def label(self, position: int) -> str:
+        """A column as messages show it."""
+        name = self.names[position] if self.names else ""
+        return f"column {position + 1}" + f" ({name})" * bool(name)
+
+    def _positions(self, selection: Selection) -> list[int]:
+        dropped = set(map(self._position, selection.drop))
+        kept = range(self.width) if selection.keep is None else map(self._position, selection.keep)
+        positions = [position for position in kept if position not in dropped]
+        if not positions:
+            raise NaccError(f"no column of {self.path} is left", "Keep at least one.")
+        return positions
+
+    def _position(self, column: Column) -> int:
+        if isinstance(column, int):
+            if not -self.width <= column < self.width:
+                raise NaccError(
+                    f"{self.path} has no column at position {column}",
+                    f"Positions run from 0 to {self.width - 1}.",
+                )
+            return column % self.width
+        if self.names is None:
+            raise NaccError(
+                f"{self.path} has no header, so no column is named {column}",
+                "Add a row of names, or give a position, such as column=0 or drop=-1.",
+            )
+        alike = self._by_name.get(_folded(column), [])
+        matches = [position for position in alike if self.names[position] == column] or alike
+        if not matches:
+            listing = ", ".join(self.names[:20]) + ", ..." * (self.width > 20)
+            raise NaccError(
+                f"{self.path} has no column named {column}",
+                f"{suggestion(column, self.names)} Its columns are: {listing}.".lstrip(),
+            )
+        if len(matches) > 1:
+            raise NaccError(
+                f"{self.path} has {len(matches)} columns named {column}",
+                f"Rename all but one, or give a position, such as column={matches[0]}.",
+            )
+        return matches[0]
+
+
+def _folded(name: str) -> str:
+    """A name without what people vary: letter case, spacing and the form of accents."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

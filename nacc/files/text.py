@@ -1,0 +1,67 @@
+"""Opens the files that a user names, and turns their bytes into text."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from nacc.errors import NaccError
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """`path`, unless it is an address on a network."""
+    text = os.fspath(path)
+    if re.match(r"[A-Za-z][\w+.-]+://|\\\\", text):
+        raise NaccError(
+            f"{text} is not a local file", "nacc uses no network. Download the file first."
+        )
+    if "\0" in text:
+        raise NaccError(f"{text!r} is not the name of a file", "Remove the null character.")
+    return Path(text)
+
+
+def check_file(path: Path, limit: int) -> None:
+    """Refuses what is not a readable, ordinary file of at most `limit` bytes."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise NaccError(
+                f"{path} is not an ordinary file", "Name a file, not a folder or a device."
+            )
+        path.open("rb").close()
+    except OSError as error:
+        siblings = os.listdir(path.parent) if os.access(path.parent, os.R_OK | os.X_OK) else []
+        raise NaccError(
+            f"cannot read {path}: {error.strerror}",
+            suggestion(path.name, set(siblings) - {path.name})
+            or f"nacc looked for {path.absolute()}.",
+        ) from None
+    if status.st_size > limit:
+        raise NaccError(
+            f"{path} is over the limit of {limit:,} bytes",
+            "Keep large arrays in .npy files, and load them.",
+        )
+
+
+def read_text(path: Path, limit: int) -> str:
+    """The text of a file in UTF-8, UTF-16 or Windows-1252."""
+    from charset_normalizer import from_bytes
+
+    check_file(path, limit)
+    match = from_bytes(
+        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10
+    ).best()
+    if match is None:
+        raise NaccError(f"{path} is not text", "Save it in UTF-8.")
+    return str(match)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A question that offers the known name nearest to a misspelt one, or nothing."""
+    folded = {each.casefold(): each for each in sorted(known)}
+    nearest = difflib.get_close_matches(name[:100].casefold(), folded, n=1)
+    return f"Did you mean {folded[nearest[0]]}?" if nearest else ""

@@ -1,0 +1,63 @@
+"""The .nac language: from a file or a text to a program."""
+
+from __future__ import annotations
+
+import contextvars
+import gc
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nacc import limits
+from nacc.files.text import local_path, read_text
+from nacc.graph.program import Program
+from nacc.language import advice
+from nacc.language.interpreter import Interpreter
+from nacc.language.loading import Loader, read_replacements
+from nacc.language.parser import parse
+from nacc.language.settings import apply_settings
+
+__all__ = ["load_program", "parse_program", "read_replacements"]
+
+
+def load_program(
+    path: str | os.PathLike[str],
+    *,
+    set: Mapping[str, Any] | None = None,
+    data: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Program:
+    """The program in a file, whose `load` calls are relative to it. See `parse_program`."""
+    file = local_path(path)
+    text = read_text(file, limits.SOURCE_BYTES)
+    name = os.fspath(path)
+    return parse_program(text, name=name, directory=file.parent, set=set, data=data, seed=seed)
+
+
+def parse_program(
+    text: str,
+    *,
+    name: str = "<text>",
+    directory: str | os.PathLike[str] | None = None,
+    set: Mapping[str, Any] | None = None,
+    data: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Program:
+    """`set` overrides constants by numbers, arrays or text, and `data` by arrays or paths."""
+
+    def build() -> Program:
+        module = apply_settings(parse(text, name), set or {})
+        declared = [each.name for each in module.statements if each.kind == "data"]
+        advice.check_known(data or {}, declared, "data")
+        return Interpreter(module, Loader(module, Path(directory or ""), data or {})).program(seed)
+
+    # Building makes millions of objects and no garbage, so the collector would search in vain.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        # In a context of its own, the last place in this text cannot stick to later errors.
+        return contextvars.copy_context().run(build)
+    finally:
+        if collecting:
+            gc.enable()

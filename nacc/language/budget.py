@@ -1,0 +1,94 @@
+"""Refuses a file that asks for too much, before the time and the memory are spent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from nacc import limits
+from nacc.errors import NaccError, Place
+from nacc.graph.node import Constant, Node, Variable, View
+from nacc.language.syntax import Code, Statement
+
+
+class Budget:
+    """Counts the terms that loops and functions expand to, and the elements that are held."""
+
+    def __init__(self, definitions: Mapping[str, Statement]) -> None:
+        self._definitions = definitions
+        self._measures: dict[str, tuple[int, int]] = {}
+        self._body_terms: dict[Place, int] = {}
+        self._terms = 0
+        self._held: set[Node] = set()
+        self._elements = dict.fromkeys(_TOTALS, 0)
+
+    def charge_calls(self, statements: Iterable[Statement]) -> None:
+        for statement in statements if self._definitions else ():
+            self._charge(self._measure(statement.code)[0] - len(statement.code), statement.place)
+
+    def charge_loop(self, loop: Statement, passes: int, repeats: int) -> None:
+        """`repeats` is how often the loops around this one will yet run it, this time included."""
+        if loop.place not in self._body_terms:
+            terms = sum(1 + self._measure(statement.code)[0] for statement in loop.body)
+            self._body_terms[loop.place] = 1 + terms
+        self._charge(passes * self._body_terms[loop.place], loop.place, repeats)
+
+    def _charge(self, terms: int, place: Place, repeats: int = 1) -> None:
+        if self._terms + terms * repeats > limits.EXPANDED_TERMS:
+            raise NaccError(
+                f"loops and functions expand to more than {limits.EXPANDED_TERMS:,} terms",
+                "Work on whole arrays, as in sum(abs(x[1:] - x[:-1])), and name what is used twice.",
+                place,
+            )
+        self._terms += terms
+
+    def _measure(self, code: Code, callers: tuple[str, ...] = ()) -> tuple[int, int]:
+        """The length of `code` with its calls expanded, and how deep they go."""
+        terms, depth = len(code), 0
+        for kind, detail, place in code:
+            if kind != "call" or (name := detail[0]) not in self._definitions:
+                continue
+            if name in callers:
+                raise NaccError(
+                    f"{name} calls itself",
+                    "A function is expanded where it is called. Repeat with a `for` loop.",
+                    place,
+                )
+            if name not in self._measures and len(callers) < limits.CALL_DEPTH:
+                self._measures[name] = self._measure(self._definitions[name].code, (*callers, name))
+            inner_terms, inner_depth = self._measures.get(name, (0, 0))
+            terms, depth = terms + inner_terms, max(depth, inner_depth + 1)
+            if len(callers) + depth > limits.CALL_DEPTH:
+                raise NaccError(
+                    f"functions call each other more than {limits.CALL_DEPTH} deep",
+                    "Repeat with a `for` loop.",
+                    place,
+                )
+        return terms, depth
+
+    def hold(self, node: Node) -> None:
+        """Counts a variable, or a fixed array. A view holds nothing of its own."""
+        while isinstance(node, View):
+            node = node.operands[0]
+        if node in self._held:
+            return
+        self._held.add(node)
+        kind = type(node) if isinstance(node, Variable | Constant) else Node
+        self._elements[kind] += node.size
+        what, limit, advice = _TOTALS[kind]
+        if self._elements[kind] > limit:
+            raise NaccError(f"the {what} come to more than {limit:,} elements in all", advice)
+
+
+_TOTALS: dict[type[Node], tuple[str, int, str]] = {
+    Variable: ("variables", limits.STORED_ELEMENTS, "Check their shapes."),
+    Constant: (
+        "constants",
+        limits.TOTAL_FOLDED_ELEMENTS,
+        "Compute each once, outside any loop, and declare large arrays as `data`.",
+    ),
+    Node: (
+        "data and the values computed from them",
+        limits.TOTAL_FIXED_ELEMENTS,
+        "Compute each once, outside any loop, or prepare the data beforehand.",
+    ),
+}

@@ -1,0 +1,158 @@
+"""The functions that a file may call, and how the arguments of a call are matched to them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from nacc.errors import NaccError
+from nacc.graph import declare, functions, layers
+from nacc.graph.expression import Expression, whole_number
+from nacc.language.values import Numeric, Value, expression, numeric
+
+CONSTANTS: dict[str, Value] = {
+    "pi": math.pi,
+    "π": math.pi,
+    "inf": math.inf,
+    "None": None,
+    "True": True,
+    "False": False,
+}
+
+
+class Signature(NamedTuple):
+    """`optional` parameters may be given by position, and `named` ones only by keyword."""
+
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    named: tuple[str, ...] = ()
+    variadic: bool = False
+
+    def bind(
+        self, name: str, keywords: Sequence[str | None], values: Sequence[Value]
+    ) -> dict[str, Value]:
+        """Each value under its parameter, in the order written. Further operands are numbered."""
+        positional = self.required + self.optional
+        bound: dict[str, Value] = {}
+        for at, (keyword, value) in enumerate(zip(keywords, values, strict=True)):
+            if keyword is None and at and keywords[at - 1]:
+                raise self._misuse(name, "has a plain argument after a named one")
+            if keyword is None and at >= len(positional) and not self.variadic:
+                by_keyword = ", or needs `axis=` before one" * ("axis" in self.named)
+                raise self._misuse(name, f"has too many arguments{by_keyword}")
+            if keyword is not None and keyword not in positional + self.named:
+                raise self._misuse(name, f"has no parameter {keyword}")
+            if keyword in bound:
+                raise self._misuse(name, f"is given {keyword} twice")
+            bound[keyword or (positional[at] if at < len(positional) else str(at))] = value
+        for parameter in self.required:
+            if parameter not in bound:
+                raise self._misuse(name, f"lacks its argument {parameter}")
+        return bound
+
+    def _misuse(self, name: str, fault: str) -> NaccError:
+        more = ["..."] * self.variadic
+        usage = [*self.required, *more, *(f"{each}=" for each in self.optional + self.named)]
+        return NaccError(f"{name} {fault}", f"Call it as {name}({', '.join(usage)}).")
+
+
+class Builtin(NamedTuple):
+    function: Callable[..., Value]
+    signature: Signature
+
+    def call(self, name: str, keywords: Sequence[str | None], values: Sequence[Value]) -> Value:
+        if keywords == (None,) and self.signature is _GATE:
+            return self.function(numeric(values[0]))
+        bound = self.signature.bind(name, keywords, values)
+        checked = {key: _CHECKS.get(key, numeric)(value) for key, value in bound.items()}
+        further = [key for key in checked if key.isdigit()]
+        leading = [checked.pop(key) for key in (*self.signature.required, *further)]
+        return self.function(*leading, **checked)
+
+
+def _optional(value: Value) -> Numeric | None:
+    return None if value is None else numeric(value)
+
+
+def _flag(value: Value) -> bool:
+    if not isinstance(value, bool):
+        raise NaccError("keepdims must be True or False", "Write keepdims=True, or leave it out.")
+    return value
+
+
+def _arrays(value: Value) -> list[Numeric]:
+    if not isinstance(value, list):
+        raise NaccError(
+            "the arrays to join must be written as a list",
+            "Put them in square brackets, as in concat([a, b]).",
+        )
+    return [numeric(part) for part in value]
+
+
+def _path(value: Value) -> str:
+    if not isinstance(value, str):
+        raise NaccError("the name of a file must be text", 'Put it in quotes, as in "table.csv".')
+    return value
+
+
+def _columns(value: Value) -> list[str | int]:
+    """Names of columns, or their positions."""
+    columns: list[str | int] = []
+    for part in value if isinstance(value, list) else [value]:
+        if isinstance(part, str):
+            columns.append(part)
+        else:
+            columns.append(whole_number(numeric(part), "the position of a column"))
+    return columns
+
+
+def _length(array: Numeric) -> Expression:
+    if not expression(array).shape:
+        raise NaccError("a scalar has no length", "Declare it with a shape, such as x[1].")
+    return functions.shape_of(array)[0]
+
+
+_CHECKS: dict[str, Callable[[Value], Any]] = {
+    "axis": _optional,
+    "lo": _optional,
+    "hi": _optional,
+    "keepdims": _flag,
+    "arrays": _arrays,
+    "path": _path,
+    "column": _columns,
+    "columns": _columns,
+    "drop": _columns,
+}
+_GATE = Signature(("z",))
+_REDUCTION = Signature(("array",), named=("axis", "keepdims"))
+_SHARED_SIGNATURES = {
+    "relu abs exp log sqrt tanh sigmoid sin cos": _GATE,
+    "sum mean std norm logsumexp": _REDUCTION,
+    "max min maximum minimum": _REDUCTION._replace(variadic=True),
+    "clip": Signature(("z", "lo", "hi")),
+    "cross_entropy": Signature(("logits", "labels")),
+    "reshape": Signature(("array", "shape")),
+    "transpose": Signature(("array",), ("axes",)),
+    "concat stack": Signature(("arrays",), ("axis",)),
+    "zeros ones": Signature(("shape",)),
+    "eye": Signature(("n",)),
+    "arange": Signature(("n",), variadic=True),
+    "one_hot": Signature(("labels", "k")),
+}
+BUILTINS = {
+    **{
+        name: Builtin(getattr(functions, name), signature)
+        for names, signature in _SHARED_SIGNATURES.items()
+        for name in names.split()
+    },
+    "len": Builtin(_length, Signature(("array",))),
+    "conv2d": Builtin(layers.conv2d, Signature(("x", "w"), ("stride", "padding"))),
+    "maxpool2d": Builtin(layers.maxpool2d, Signature(("x", "k"))),
+    "avgpool2d": Builtin(layers.avgpool2d, Signature(("x", "k"))),
+    "normal": Builtin(declare.normal, Signature(("mean", "scale"))),
+    "uniform": Builtin(declare.uniform, Signature(("lower", "upper"))),
+}
+# These two read files, so each program supplies its own functions for them.
+LOAD = Signature(("path",), named=("column", "columns", "drop"))
+ONNX = Signature(("path", "x"))

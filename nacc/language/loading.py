@@ -1,0 +1,202 @@
+"""What `load` reads, and how other files or arrays take its place."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nacc.errors import NaccError
+from nacc.files.table import Selection, Table
+from nacc.files.tables import is_table, open_table, read_array
+from nacc.files.text import local_path
+from nacc.graph import declare, functions
+from nacc.graph.evaluate import evaluate
+from nacc.graph.expression import Expression, as_expression
+from nacc.graph.node import Array, Data, Node, Shape, View, ordered
+from nacc.graph.program import Program
+from nacc.language import advice
+from nacc.language.syntax import Module, Statement
+from nacc.language.values import Numeric
+
+
+class Load(NamedTuple):
+    """One call of `load`. `names` are the columns that it took, if the file names them."""
+
+    file: Path
+    selection: Selection
+    names: tuple[str, ...] | None = None
+
+
+class Loader:
+    """Reads the files of one program. `replacements` maps names of data to arrays or paths."""
+
+    def __init__(self, module: Module, directory: Path, replacements: Mapping[str, Any]) -> None:
+        self._directory = directory
+        self._replacements = replacements
+        self._tables: dict[Path, Table] = {}
+        self._constants: dict[str, Expression] = {}
+        self._loads: dict[str, Load] = {}
+        self._declaring: str | None = None
+        self._own: dict[str, Expression] = {}
+        # Known beforehand, since data that share a file may be declared in any order.
+        self._redirects = _redirects(
+            replacements,
+            {
+                name: [_absolute(directory / text) for text in _texts(module, name)]
+                for name in replacements
+            },
+        )
+
+    def begin(self, name: str) -> None:
+        """Until `finish`, what is loaded belongs to the data `name`."""
+        self._declaring, self._own = name, {}
+
+    def finish(self, value: Expression) -> tuple[Expression, Node]:
+        """What the name of the data stands for, and the node that other data may replace."""
+        name, self._declaring = str(self._declaring), None
+        if self._own:
+            return value, next(iter(self._own.values())).node
+        if name in self._replacements:
+            node = declare.data(name, _fitted(self._replacements[name], value.shape)).node
+        elif any(isinstance(node, Data) for node in ordered([value.node])):
+            # A node of its own, so that replacing it leaves alone the data that it follows.
+            value = functions.multiply(value, True)
+            return value, value.node
+        else:
+            node = declare.data(name, evaluate([value.node])[0]).node
+        return Expression(node, boolean=value.boolean, spread=value.spread), node
+
+    def load(self, path: str, **selected: Any) -> Expression:
+        """Data within a `data` statement, and a constant elsewhere."""
+        load = Load(_absolute(self._directory / local_path(path)), Selection.of(**selected))
+        shown, key = self._directory / path, repr(load)
+        if self._declaring is None:
+            if key not in self._constants:
+                self._constants[key] = as_expression(self._table(shown).select(load.selection))
+            return self._constants[key]
+        if key not in self._own:
+            name = f"{self._declaring}.{len(self._own) + 1}" if self._own else self._declaring
+            array, self._loads[name] = self._read(name, load, shown)
+            self._own[key] = declare.data(name, array)
+        return self._own[key]
+
+    def _read(self, name: str, load: Load, shown: Path) -> tuple[Any, Load]:
+        if name in self._replacements and not _is_path(self._replacements[name]):
+            return self._replacements[name], load
+        table = self._table(self._redirects.get(load.file, shown))
+        selection = load.selection
+        if load.file in self._redirects and load.file.is_file():
+            names = self._table(shown).names_of(selection)
+            # A file that shares no name with the original is another data set altogether.
+            if names and any(table.has(each) for each in names):
+                selection = selection.by_names(names)
+        return table.select(selection), load._replace(names=table.names_of(selection))
+
+    def _table(self, path: Path) -> Table:
+        if path not in self._tables:
+            self._tables[path] = open_table(path)
+        return self._tables[path]
+
+    def onnx(self, path: str, x: Numeric) -> Expression:
+        from nacc.onnx_import import onnx
+
+        return onnx(self._directory / local_path(path), x)
+
+    def record(self, program: Program) -> None:
+        """Leaves with the program what `read_replacements` needs."""
+        program.shared[Load] = self._loads
+
+
+def read_replacements(
+    program: Program, replacements: Mapping[str, Any], needed: Collection[str] | None = None
+) -> dict[str, Array]:
+    """Arrays for the program's data, from arrays or paths. Only the `needed` data are read.
+
+    A path replaces the file for all the data that load it, with columns matched by name.
+    """
+    advice.check_known(replacements, program.data, "data")
+    loads: dict[str, Load] = program.shared.get(Load, {})
+    redirects = _redirects(replacements, {name: [load.file] for name, load in loads.items()})
+    tables: dict[Path, Table] = {}
+    arrays = {}
+    for name, node in program.data.items():
+        load = loads.get(name)
+        if needed is not None and name not in needed:
+            continue
+        if name in replacements and not (load and _is_path(replacements[name])):
+            arrays[name] = declare.finite_data(name, _fitted(replacements[name], node.shape))
+        elif load and load.file in redirects:
+            path = redirects[load.file]
+            table = tables[path] = tables.get(path) or open_table(path)
+            arrays[name] = declare.finite_data(name, _matched(table, load, node.shape))
+    return arrays
+
+
+def _matched(table: Table, load: Load, shape: Shape) -> Array:
+    if table.names is None and table.width == (shape[1] if len(shape) == 2 else 1):
+        # With no header, the file can hold only these very columns.
+        return table.select(Selection()).reshape(-1, *shape[1:])
+    by_name = load.names and table.names
+    return table.select(load.selection.by_names(load.names or ()) if by_name else load.selection)
+
+
+def _fitted(replacement: Any, shape: Shape) -> Any:
+    """An array, or what a file holds, less the axes that a table adds to a vector or a scalar."""
+    if not _is_path(replacement):
+        return replacement
+    array = read_array(replacement)
+    if not shape and array.size == 1:
+        return array.reshape(())
+    return array.ravel() if len(shape) == 1 and array.size in array.shape else array
+
+
+def _is_path(replacement: Any) -> bool:
+    return isinstance(replacement, str | os.PathLike)
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))
+
+
+def _redirects(
+    replacements: Mapping[str, Any], files: Mapping[str, list[Path]]
+) -> dict[Path, Path]:
+    """The file to read in place of each that is replaced."""
+    redirects: dict[Path, Path] = {}
+    for name, replacement in replacements.items():
+        originals = set(files.get(name, ())) if _is_path(replacement) else set()
+        if len(originals) > 1:
+            raise NaccError(
+                f"{name} loads several files, so one file cannot replace them",
+                "Give each file a `data` statement of its own.",
+            )
+        for original in originals:
+            path = local_path(replacement)
+            if _absolute(redirects.setdefault(original, path)) != _absolute(path):
+                raise NaccError(
+                    f"{original.name} is replaced by both {redirects[original]} and {path}",
+                    "Data that load one file are replaced together, so name just one of them.",
+                )
+    return redirects
+
+
+def _texts(module: Module, name: str) -> list[str]:
+    """The names of tables in the statement that declares `name`, or in what that refers to."""
+    named = {each.name: each for each in module.statements if each.kind in ("const", "assignment")}
+    pending = [each for each in module.statements if (each.kind, each.name) == ("data", name)]
+    seen: set[str] = set()
+    texts = []
+    while pending:
+        for kind, detail, _ in pending.pop().code:
+            if kind == "literal" and isinstance(detail, str) and is_table(detail):
+                texts.append(detail)
+            elif kind == "call" and detail[0] in module.definitions and detail[0] not in seen:
+                seen.add(detail[0])
+                pending.append(module.definitions[detail[0]])
+            elif kind == "name" and detail in named and len(named[detail].code) == 1:
+                pending.append(named.pop(detail))
+    return texts
