@@ -1,0 +1,168 @@
+"""Finds the data rows of which a function is the mean."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nacc.graph import build, gates
+from nacc.graph.node import (
+    Array,
+    Concat,
+    Contract,
+    Map,
+    Node,
+    Reduce,
+    Variable,
+    View,
+    circuit_nodes,
+)
+from nacc.graph.program import Program
+from nacc.graph.strides import Affine, injective
+from nacc.solvers.pisgd.slicing import Cut, one_row, trace_row
+
+# Drawing, adding and accumulating a perturbation cost about this many operations for each variable.
+PERTURBATION_WORK = 5
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The function is the mean of `losses`. `output` is one of them, given its row's `parameters`.
+
+    Each parameter stands for one row of a fixed node. `work` estimates a sample's operations.
+    """
+
+    losses: Node
+    output: Node
+    parameters: dict[Cut, Variable]
+    work: int
+
+    @property
+    def count(self) -> int:
+        return self.losses.size
+
+    def circuit(self, program: Program) -> Program:
+        """The one-row circuit, whose point is the variables and then a row of the table."""
+        if not self.parameters:
+            return program
+        variables = (*program.variables, *self.parameters.values())
+        shared = program.shared.setdefault("one row", {})
+        return replace(program, output=self.output, variables=variables, shared=shared)
+
+    def table(self, program: Program) -> Array:
+        values = program.values([node for node, _ in self.parameters])
+        columns = [
+            np.moveaxis(value, axis, 0).reshape(self.count, -1)
+            for (_, axis), value in zip(self.parameters, values, strict=True)
+        ]
+        return np.ascontiguousarray(np.hstack([np.zeros((self.count, 0)), *columns]))
+
+
+def find_rows(program: Program) -> Rows:
+    """The longest axis of data that the function sums over, or else the function as one row."""
+    if "rows" not in program.shared:
+        losses = _losses(program.output)
+        if losses is None:
+            losses, output, parameters = build.reshape(program.output, (1,)), program.output, {}
+        else:
+            output, parameters = one_row(losses)
+        work = PERTURBATION_WORK * program.dimension + sum(map(_work, circuit_nodes([output])))
+        program.shared["rows"] = Rows(losses, output, parameters, work)
+    rows: Rows = program.shared["rows"]
+    return rows
+
+
+def _work(node: Node) -> int:
+    if isinstance(node, Contract):
+        return math.prod(node.lengths.values())
+    return node.size if isinstance(node, Map) else 1
+
+
+def _losses(output: Node) -> Node | None:
+    terms = _terms(output)
+    cuts = [
+        (term, axis)
+        for term in terms
+        for axis, length in enumerate(term.shape)
+        if length > 1 and term.varies and _reads_data((term, axis))
+    ]
+    count = max((term.shape[axis] for term, axis in cuts), default=0)
+    axes = {term: axis for term, axis in reversed(cuts) if term.shape[axis] == count}
+    if not axes:
+        return None
+    parts = []
+    for term, factor in terms.items():
+        others = tuple(axis for axis in range(len(term.shape)) if axis != axes.get(term))
+        scale = _times(factor, build.constant(float(count))) if term in axes else factor
+        parts.append(_times(scale, build.reduce("sum", term, others)))
+    # The scalars go first, so that they are added before they are spread over the rows.
+    parts.sort(key=lambda part: part.size)
+    losses = functools.reduce(functools.partial(build.apply, gates.ADD), parts)
+    return losses if _reads_one_row(losses) else None
+
+
+def _reads_data(cut: Cut) -> bool:
+    trace = trace_row(cut)
+    return trace is not None and any(sources is None for sources in trace.values())
+
+
+def _reads_one_row(losses: Node) -> bool:
+    """False if a row's loss also needs all the other rows, as when it is centred on their mean."""
+    output, parameters = one_row(losses)
+    return {node for node, _ in parameters}.isdisjoint(circuit_nodes([output]))
+
+
+def _terms(output: Node) -> dict[Node, Node]:
+    """Arrays with fixed factors: the output is the total of factor * sum(array)."""
+    factors: dict[Node, Node] = {output: build.constant(1.0)}
+    terms = {}
+    for node in reversed(circuit_nodes([output])):
+        if (factor := factors.pop(node, None)) is None:
+            continue
+        parts = _parts(node, factor) if node.varies else []
+        for part, share in parts:
+            factors[part] = (
+                build.apply(gates.ADD, factors[part], share) if part in factors else share
+            )
+        if not parts:
+            terms[_products(node)] = factor
+    return terms
+
+
+def _parts(node: Node, factor: Node) -> list[tuple[Node, Node]]:
+    """Splits factor * sum(node) further. Sums of arrays stay whole, to keep a row's loss intact."""
+    if isinstance(node, Concat) or (isinstance(node, Reduce) and node.kind == "sum"):
+        return [(operand, factor) for operand in node.operands]
+    if isinstance(node, View):
+        (operand,) = node.operands
+        once_each = node.size == operand.size and injective(Affine(0, node.strides), node.shape)
+        return [(operand, factor)] if once_each else []
+    if not isinstance(node, Map):
+        return []
+    first, last = node.operands[0], node.operands[-1]
+    if node.gate is gates.MULTIPLY:
+        for scale, other in ((first, last), (last, first)):
+            repeated = isinstance(scale, View) and not any(scale.strides)
+            if not scale.varies and (scale.size == 1 or repeated):
+                return [(other, _times(factor, build.view(scale, (), 0, ())))]
+    if node.gate is gates.NEGATE:
+        return [(first, build.apply(gates.NEGATE, factor))]
+    if node.size == 1 and node.gate is gates.ADD:
+        return [(first, factor), (last, factor)]
+    if node.size == 1 and node.gate is gates.SUBTRACT:
+        return [(first, factor), (last, build.apply(gates.NEGATE, factor))]
+    return []
+
+
+def _products(node: Node) -> Node:
+    """A dot product as the array that it sums, and any other node as it is."""
+    if isinstance(node, Contract) and node.labels[0] == node.labels[1]:
+        return _times(*node.operands)
+    return node
+
+
+def _times(left: Node, right: Node) -> Node:
+    return build.apply(gates.MULTIPLY, left, right)

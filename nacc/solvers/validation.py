@@ -1,0 +1,74 @@
+"""Checks the options that a user gives, and fills in those that depend on the problem."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import replace
+
+import numpy as np
+
+from nacc.errors import NaccError
+from nacc.graph.node import Array
+from nacc.graph.program import Program
+from nacc.solvers.contract import Options
+
+METHODS = ("auto", "goldstein", "pisgd")
+DEFAULT_DELTA = 1e-4
+
+
+def resolved(program: Program, options: Options) -> Options:
+    """The checked options, with a delta and a start."""
+    if not program.dimension:
+        raise NaccError("there are no variables to solve for", "Declare one with `input`.")
+    lower, upper, start = program.region
+    if options.start is not None:
+        start = program.point(options.start)
+        outside = ~(np.isfinite(start) & (lower <= start) & (start <= upper))
+        for variable, faults in zip(program.variables, program.split(outside), strict=True):
+            if faults.any():
+                raise NaccError(
+                    f"the given start of {variable.name} is outside its box, or not finite",
+                    "Move it into the box.",
+                    variable.place,
+                )
+    return resolved_in_box(replace(options, start=start), lower, upper)
+
+
+def resolved_in_box(options: Options, lower: Array, upper: Array) -> Options:
+    """The checked options, with a delta that is small beside the box."""
+    if options.method not in METHODS:
+        raise NaccError(
+            f"there is no method {options.method!r}", f"Choose from {', '.join(METHODS)}."
+        )
+    check_between("epsilon", options.epsilon)
+    check_between("feasibility", options.feasibility)
+    check_count("starts", options.starts)
+    for name in ("max_calls", "threads"):
+        if getattr(options, name) is not None:
+            check_count(name, getattr(options, name))
+    if options.time_limit not in (None, math.inf):
+        check_between("time_limit", options.time_limit)
+    delta = options.delta
+    if delta is None:
+        with np.errstate(over="ignore"):
+            narrowest = np.min(upper - lower, initial=math.inf, where=upper > lower)
+        delta = min(DEFAULT_DELTA, float(narrowest) / 100)
+    check_between("delta", delta)
+    return replace(options, delta=float(delta), epsilon=float(options.epsilon))
+
+
+def check_between(name: str, value: object, lowest: float = 0, highest: float = math.inf) -> None:
+    """Requires a number strictly between the ends."""
+    if not (_is_number(value) and lowest < value < highest):  # type: ignore[operator]
+        wanted = f"above {lowest:g}" if math.isinf(highest) else f"in ({lowest:g}, {highest:g})"
+        raise NaccError(f"{name} must be a finite number {wanted}, not {value!r}")
+
+
+def check_count(name: str, value: object) -> None:
+    if not (_is_number(value) and isinstance(value, numbers.Integral) and int(value) >= 1):
+        raise NaccError(f"{name} must be a whole number, 1 or more, not {value!r}")
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
