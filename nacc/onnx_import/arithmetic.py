@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nacc.errors import NaccError
-from nacc.graph import functions, gates
+from nacc.graph import build, functions, gates
 from nacc.graph.expression import Expression, Operand, as_expression, elementwise
 from nacc.onnx_import.call import Call, Operator
 from nacc.onnx_import.network import REAL_TYPES, WHOLE_TYPES, type_name
@@ -51,6 +51,7 @@ def _modulo(call: Call) -> Expression:
 
 
 def _power(call: Call) -> Expression:
+    call.constant(1)
     if not call.tensor(0).live:
         result = functions.power(call[0], call[1])
         return _truncated(result) if call.whole else result
@@ -141,7 +142,8 @@ def _celu(call: Call) -> Expression:
 
 def _softplus(z: Expression) -> Expression:
     """As a logsumexp, which cannot overflow."""
-    return functions.logsumexp(functions.stack([z, functions.zeros(z.shape)], -1), -1)
+    zeros = Expression(build.broadcast(build.constant(0.0), z.shape))
+    return functions.logsumexp(functions.stack([z, zeros], -1), -1)
 
 
 def _hard_sigmoid(z: Expression, alpha: float, beta: float) -> Expression:

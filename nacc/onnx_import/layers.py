@@ -83,13 +83,14 @@ def _by_channel(call: Call, position: int, like: Expression) -> Expression:
 
 
 def _gemm(call: Call) -> Expression:
-    left = call[0].T if call.attribute("transA", 0) else call[0]
-    right = call[1].T if call.attribute("transB", 0) else call[1]
-    if (left.ndim, right.ndim) != (2, 2):
-        raise NaccError(f"it needs two matrices, not the shapes {left.shape} and {right.shape}")
+    left, right = call[0], call[1].T if call.attribute("transB", 0) else call[1]
+    if not left.ndim or right.ndim != 2:
+        raise NaccError(f"it cannot multiply the shapes {left.shape} and {right.shape}")
+    if call.attribute("transA", 0) and left.ndim > 1:
+        left = functions.transpose(left, (*range(left.ndim - 2), -1, -2))
     product = scaled(functions.matmul(left, right), call.attribute("alpha", 1.0))
     beta = call.attribute("beta", 1.0)
-    if not call.has(2):
+    if not call.has(2) or beta == 0:
         return product
     offset = build.broadcast(scaled(call[2], beta).node, product.shape)
     return functions.add(product, Expression(offset))

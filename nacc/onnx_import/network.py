@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
@@ -75,7 +75,7 @@ def _file_size(path: Path) -> int:
 
 def type_name(element_type: int) -> str:
     names = {number: name for name, number in TensorProto.DataType.items()}
-    return names.get(element_type, str(element_type)).lower()
+    return str(names.get(element_type, element_type)).lower()
 
 
 @dataclass

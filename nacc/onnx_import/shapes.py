@@ -145,11 +145,11 @@ def _pad(call: Call) -> Expression:
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         first, last = max(-before, 0), z.shape[axis] - max(-after, 0)
         margin = (max(before, 0), max(after, 0))
-        if last - first < (mode != "constant"):
+        if (last + sum(margin) < first) if mode == "constant" else (last <= first):
             raise NaccError(f"the pads {pads} remove more than there is of the shape {z.shape}")
         if mode == "constant" or not any(margin):
-            margins = [margin, *[(0, 0)] * (z.ndim - axis - 1)]
-            z = Expression(layers.pad(_along(z, axis, slice(first, last)).node, margins, fill))
+            padded = layers.pad(z.node, [margin, *[(0, 0)] * (z.ndim - axis - 1)], fill)
+            z = _along(Expression(padded), axis, slice(first, last + sum(margin)))
         else:
             call.store.reserve(last - first + sum(margin))
             z = _along(z, axis, np.pad(np.arange(first, last), margin, mode))

@@ -14,9 +14,10 @@ from nacc import limits
 from nacc.errors import NaccError
 from nacc.graph import build
 from nacc.graph.expression import Expression, Operand, as_expression, operation
-from nacc.graph.node import Constant, Contract, Node, ordered
+from nacc.graph.node import Array, Constant, Contract, Node, View, ordered
 from nacc.onnx_import import arithmetic, layers, shapes
 from nacc.onnx_import.call import SUPPORTED, Call, Operator, Tensor, constant_tensor
+from nacc.onnx_import.idioms import without_softplus_guards
 from nacc.onnx_import.network import (
     EXPORT_AGAIN,
     REAL_TYPES,
@@ -25,6 +26,8 @@ from nacc.onnx_import.network import (
     Store,
     type_name,
 )
+
+Step = tuple[int, onnx.NodeProto]
 
 OPERATORS: dict[str, Operator] = arithmetic.OPERATORS | layers.OPERATORS | shapes.OPERATORS
 # A product of two constants is charged one stored number for this many multiplications.
@@ -37,15 +40,17 @@ def translate(network: Network, x: Operand, output: str | None) -> Expression:
     argument = as_expression(x).node
     try:
         result = _Translation(network, argument).build(_output_name(network.graph, output))
-        if any(_is_infinite(node) for node in ordered([result], stop=lambda at: at is argument)):
-            raise NaccError("a weight is infinite", "A circuit holds finite numbers only.")
+        _refuse_infinity(result, argument)
     except NaccError as error:
         raise NaccError(f"{network.path.name}: {error.message}", error.advice) from None
     return Expression(result)
 
 
-def _is_infinite(node: Node) -> bool:
-    return isinstance(node, Constant) and bool(np.isinf(node.value).any())
+def _refuse_infinity(result: Node, argument: Node) -> None:
+    for node in ordered([result], stop=lambda older: older.serial <= argument.serial):
+        is_weight = node.serial > argument.serial
+        if is_weight and isinstance(node, Constant) and np.isinf(node.value).any():
+            raise NaccError("a weight is infinite", "A circuit holds finite numbers only.")
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -94,6 +99,29 @@ def _fitted(x: Node, declared: onnx.ValueInfoProto) -> tuple[Node, int]:
     raise NaccError(f"a value of shape {x.shape} does not fit its input of shape {shown}", advice)
 
 
+def _steps(nodes: Sequence[onnx.NodeProto], output: str) -> tuple[list[Step], set[str]]:
+    """The nodes and the tensors that the output needs. ONNX lists operands before their users."""
+    needed, steps = {output}, []
+    for position, node in reversed(list(enumerate(nodes))):
+        if not needed.isdisjoint(node.output):
+            needed.update(filter(None, node.input))
+            steps.append((position, node))
+    return steps[::-1], needed
+
+
+def _refuse_unknown(steps: Sequence[Step]) -> None:
+    """Names every missing operator at once, so that one new export can mend them all."""
+    unknown = [(at, node) for at, node in steps if _operator_name(node) not in OPERATORS]
+    if unknown:
+        others = list(dict.fromkeys(_operator_name(node) for _, node in unknown))[1:]
+        raise NaccError(
+            f"{_describe(*unknown[0])} is not supported"
+            + (f", nor is {_listed(others)}" if others else ""),
+            f"{SUPPORTED} To stop before this node, choose one of its inputs with output=: "
+            f"{_listed(unknown[0][1].input)}.",
+        )
+
+
 class _Translation:
     def __init__(self, network: Network, x: Node) -> None:
         self.graph = network.graph
@@ -115,33 +143,18 @@ class _Translation:
         self.context.opset_imports = {"": network.opset}
 
     def build(self, output: str) -> Node:
-        steps = self._steps(output)
-        unsupported = [(at, node) for at, node in steps if _operator_name(node) not in OPERATORS]
-        if unsupported:
-            others = sorted({_operator_name(node) for _, node in unsupported[1:]})
-            others = [name for name in others if name != _operator_name(unsupported[0][1])]
-            raise NaccError(
-                f"{_describe(*unsupported[0])} is not supported"
-                + (f", nor is {_listed(others)}" if others else ""),
-                f'{SUPPORTED} To stop before a node, choose its input with output="name".',
-            )
+        steps, needed = _steps(without_softplus_guards(self.graph, self._weight), output)
+        _refuse_unknown(steps)
         for position, node in steps:
             try:
-                self._run(node)
+                self._run(node, needed)
             except NaccError as error:
                 message = f"{_describe(position, node)}: {error.message}"
                 raise NaccError(message, error.advice) from None
         return self._tensor(output).node
 
-    def _steps(self, output: str) -> list[tuple[int, onnx.NodeProto]]:
-        """The nodes that the output needs. ONNX lists operands before their users."""
-        needed, steps = {output}, []
-        for position, node in reversed(list(enumerate(self.graph.node))):
-            if not needed.isdisjoint(node.output):
-                needed.update(filter(None, node.input))
-                steps.append((position, node))
-        self.needed = needed
-        return steps[::-1]
+    def _weight(self, name: str) -> Array | None:
+        return build.constant_value(self._tensor(name).node) if name in self.weights else None
 
     def _tensor(self, name: str) -> Tensor:
         if name not in self.tensors:
@@ -150,7 +163,7 @@ class _Translation:
             self.tensors[name] = constant_tensor(self.store.read(self.weights[name]))
         return self.tensors[name]
 
-    def _run(self, node: onnx.NodeProto) -> None:
+    def _run(self, node: onnx.NodeProto, needed: set[str]) -> None:
         attributes = self._attributes(node)
         tensors = [self._tensor(name) if name else None for name in node.input]
         whole = bool(tensors and tensors[0] and tensors[0].whole)
@@ -163,12 +176,12 @@ class _Translation:
         self._charge(outlines)
         if unread := sorted(set(attributes) - rehearsal.asked):
             raise NaccError(f"the attribute {unread[0]} is not supported", SUPPORTED)
-        if unmade := self.needed.intersection(node.output[len(outlines) :]):
+        if unmade := needed.intersection(node.output[len(outlines) :]):
             raise NaccError(f"its further output {min(unmade)!r} is not supported", SUPPORTED)
         for name, outline, result in zip(node.output, outlines, _results(node, call), strict=False):
             if name and (name in self.tensors or name in self.weights):
                 raise NaccError(f"the tensor {name!r} is made twice", EXPORT_AGAIN)
-            self.tensors[name] = Tensor(result, outline.varies, call.whole)
+            self.tensors[name] = Tensor(_packed(result), outline.varies, call.whole)
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
         """The attributes as Python values, once ONNX's own schema has accepted the node."""
@@ -194,19 +207,28 @@ class _Translation:
         return values
 
     def _charge(self, outlines: Sequence[Node]) -> None:
+        """Views within an operator, such as a bias spread over a batch, take no room."""
+        results = {node for node in outlines if node.operands}
         for node in ordered(outlines):
             if node.varies:
                 build.check_size(node.shape, self.largest)
             elif isinstance(node, Contract):
                 products = math.prod(node.lengths.values())
                 self.store.reserve(node.size + products // _PRODUCTS_PER_ELEMENT)
-            elif node.operands:
+            elif node in results or (node.operands and not isinstance(node, View)):
                 self.store.reserve(node.size)
 
 
 def _results(node: onnx.NodeProto, call: Call) -> list[Node]:
     results = OPERATORS[node.op_type](call)
     return [each.node for each in (results if isinstance(results, list) else [results])]
+
+
+def _packed(node: Node) -> Node:
+    """A constant in C order, so that no later slice of it starts by copying the whole."""
+    if isinstance(node, Constant) and not node.value.flags.c_contiguous:
+        return build.constant(node.value)
+    return node
 
 
 def _operator_name(node: onnx.NodeProto) -> str:
