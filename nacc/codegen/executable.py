@@ -88,12 +88,12 @@ def _lay_out(value: Array, area: AnyArray, placement: Placement) -> None:
     if placement.blocking is None:
         room.reshape(value.shape)[...] = value
         return
-    rows, length, pitch = placement.blocking
+    rows, length = placement.blocking
     source = value.reshape(-1, rows, placement.inner)
     outer, whole = len(source), rows // length
-    blocks = room.reshape(-1, outer, placement.inner, pitch)
+    blocks = room.reshape(-1, outer, placement.inner, length)
     full = source[:, : whole * length].reshape(outer, whole, length, placement.inner)
-    blocks[:whole, :, :, :length] = full.transpose(1, 0, 3, 2)
+    blocks[:whole] = full.transpose(1, 0, 3, 2)
     blocks[whole:, :, :, : rows % length] = source[:, whole * length :].transpose(0, 2, 1)
 
 

@@ -17,19 +17,18 @@ from nacc.codegen.statements import Access, Base, Buffer, Statement
 from nacc.graph.strides import injective
 
 LINE = 8  # Doubles in a cache line.
-# Multiples of 24 fit tiles of one to three vectors, of four or eight lanes.
-BLOCK_LENGTHS = (24, 48, 96, 192, 384, 768)
+# Multiples of three lines fit the best tiles, and odd ones spread a block over all cache sets.
+BLOCK_LENGTHS = (24, 72, 120, 216, 408, 792)
 FIRST_CACHE, SECOND_CACHE = 3 << 10, 32 << 10  # The doubles that a block may keep live.
 MOST_CHUNKS = 32
 CHUNK_WORK = 150_000
 
 
 class Blocking(NamedTuple):
-    """`rows` are taken `length` at a time. A block's features lie `pitch` apart."""
+    """`rows` are taken `length` at a time, and a block's features lie that far apart."""
 
     rows: int
     length: int
-    pitch: int
 
     @property
     def blocks(self) -> int:
@@ -50,7 +49,7 @@ class Placement(NamedTuple):
         if self.blocking is None:
             return size
         blocks = self.blocking.blocks if self.block_stride else 1
-        return blocks * (size // self.blocking.rows) * self.blocking.pitch
+        return blocks * (size // self.blocking.rows) * self.blocking.length
 
 
 class Partials(NamedTuple):
@@ -98,10 +97,8 @@ class Layout:
             placement = Placement(base, self.sizes[base])
             if walk:
                 blocking = self.blockings[walk[0]]
-                features = buffer.size // blocking.rows
-                if features == 1 and blocking.blocks > 1:
-                    blocking = blocking._replace(pitch=blocking.length)
-                placement = Placement(*placement[:2], blocking, walk[1], features * blocking.pitch)
+                block_stride = buffer.size // blocking.rows * blocking.length
+                placement = Placement(base, placement.offset, blocking, walk[1], block_stride)
             self.sizes[base] += round_up(placement.extent(buffer.size))
             self._placements[key] = placement
             if buffer.source:
@@ -141,12 +138,8 @@ class Layout:
         for stage, (_, features) in slots.items():
             length = _block_length(stage, features)
             lengths[stage.rows] = min(length, lengths.get(stage.rows, length))
-        # The extra line keeps a block's features from all falling in the same cache sets.
         return {
-            rows: Blocking(rows, length, length + LINE)
-            if rows > length
-            else Blocking(rows, round_up(rows), round_up(rows) | LINE)
-            for rows, length in lengths.items()
+            rows: Blocking(rows, min(length, round_up(rows))) for rows, length in lengths.items()
         }
 
     def _place_scratch(self, stage: Stage, slots: dict[Buffer, int]) -> None:
@@ -154,7 +147,7 @@ class Layout:
         for buffer, slot in slots.items():
             walk = self._only_walk(buffer)
             assert walk is not None
-            placement = Placement(Base.SCRATCH, slot * blocking.pitch, blocking, walk[1])
+            placement = Placement(Base.SCRATCH, slot * blocking.length, blocking, walk[1])
             self._placements[buffer] = placement
             end = placement.offset + placement.extent(buffer.size)
             self.sizes[Base.SCRATCH] = max(self.sizes[Base.SCRATCH], end)
@@ -188,7 +181,7 @@ def _block_length(stage: Stage, scratch_features: int) -> int:
     sums = sum(s.target.buffer.size for s in collecting if not s.target.rows)
     work = sum(statement.work() for statement in stage.statements) // stage.rows
     # Each sum across lanes costs a block about as much as 16 operations on one row.
-    shortest = min(192, 16 * 16 * sums // max(1, work), max(96, SECOND_CACHE // live))
+    shortest = min(216, 16 * 16 * sums // max(1, work), max(72, SECOND_CACHE // live))
     fitting = [length for length in BLOCK_LENGTHS if length * live <= FIRST_CACHE]
     repaying = [length for length in BLOCK_LENGTHS if length <= shortest]
     roomy = [length for length in BLOCK_LENGTHS[:3] if length * live <= SECOND_CACHE]

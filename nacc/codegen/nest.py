@@ -114,10 +114,10 @@ def place_statement(statement: Statement, layout: Layout) -> tuple[Nest, list[in
         if placement.blocking:
             alignment = statement.alignment(access, lane)
             assert alignment is not None
-            pitch, block_stride, padded = placement.blocking.pitch, placement.block_stride, True
-            offset = alignment.feature.offset * pitch
+            block_stride, padded = placement.block_stride, True
+            offset = alignment.feature.offset * blocking.length
             strides = tuple(
-                1 if axis == lane else stride * pitch
+                1 if axis == lane else stride * blocking.length
                 for axis, stride in enumerate(alignment.feature.strides)
             )
         elif access.rows or access.window:

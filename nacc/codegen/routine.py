@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 
 from nacc.codegen.arithmetic import EMITTERS, maximum
 from nacc.codegen.ir import DOUBLE, POINTER, WORD, Function, Value, Variable, vector
@@ -58,7 +59,7 @@ class _Emitter:
         self.identity = function.constant(
             vector(self.tile.lanes), -math.inf if nest.reduction == "max" else 0.0
         )
-        rows, length, _ = nest.blocking
+        rows, length = nest.blocking
         self.first_row = function.parameters[2] * length if rows > length else function.word(0)
         self.count = (rows - self.first_row).intrinsic("smin", length) if rows > length else rows
 
@@ -285,11 +286,7 @@ class _Emitter:
             for at, total in enumerate(self._pass(scope, self._vectors(cells, first), step)):
                 quarters = (range(lane, lane + 4) for lane in range(0, total.lanes, 4))
                 pieces[at // vectors] += [total.shuffle(total, lanes) for lanes in quarters]
-        for piece in pieces:
-            while len(piece) > 1:
-                half = len(piece) // 2
-                piece[:] = map(self._merge, piece[:half], piece[half:])
-        return [piece[0] for piece in pieces]
+        return [reduce(self._merge, piece) for piece in pieces]
 
     def _pass(self, scope: _Scope, cells: list[Cell], step: int) -> list[Value]:
         totals = [Variable(self.identity) for _ in cells]

@@ -91,7 +91,7 @@ def _choose_lane(statement: Statement) -> int | None:
             and not statement.reuses(access)
             for access in accesses
         ):
-            merit /= 8
+            merit /= 24
         return merit, axis
 
     axes = [axis for axis, length in enumerate(statement.lengths) if length >= SHORTEST_LANE_AXIS]

@@ -109,9 +109,12 @@ class _Gates:
         return self.gate(gates.ADD, node, top, logarithm)
 
     def depths(self) -> list[int]:
-        depths: list[int] = []
-        for code, left, right in zip(self.codes, self.left, self.right, strict=True):
-            depths.append(0 if code == _LEAF else 1 + max(depths[left], depths[right]))
+        """A gate may share its operands' depth, unless their kind sorts after its own."""
+        codes, depths = self.codes, [0] * len(self.codes)
+        for gate, (code, left, right) in enumerate(zip(codes, self.left, self.right, strict=True)):
+            if code != _LEAF:
+                first = depths[left] + (codes[left] > code)
+                depths[gate] = max(first, depths[right] + (codes[right] > code))
         return depths
 
 
@@ -208,7 +211,8 @@ def _routine(gate: Gate, *, soft: bool, backward: bool) -> Function:
         return known[wanted]
 
     emit(lowering.curvature)
-    with function.count(first, stop) as slot:
+    with function.count(first, stop) as number:
+        slot = first + stop - 1 - number if backward else number
         entry = table.at(slot)
         reads = [entry.at(side, "i32").load("i32").convert("zext", WORD) for side in (0, 1)]
         for source, read in zip(inputs, reads, strict=False):

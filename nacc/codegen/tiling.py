@@ -36,13 +36,13 @@ def partial_sums(nest: Nest) -> int:
     """In how many interleaved sums a block's rows are reduced. It depends on shapes alone."""
     results = math.prod(n for axis, n in enumerate(nest.lengths) if axis not in nest.reduced)
     is_light = len(nest.terms) < 8
-    return 4 * LINE if results < 3 and is_light and nest.blocking.length >= 96 else LINE
+    return 3 * LINE if results < 3 and is_light and nest.blocking.length >= 72 else LINE
 
 
 def choose_tile(nest: Nest, processor: Processor) -> Tile:
     if nest.lane is None:
         return Tile({}, 1, 1)
-    lanes, (rows, length, _) = processor.lanes, nest.blocking
+    lanes, (rows, length) = processor.lanes, nest.blocking
     if nest.crosses_lanes:
         all_sums = partial_sums(nest) // lanes
         counts = sorted({1, all_sums})

@@ -70,7 +70,8 @@ def finish(node: Node) -> Node:
     """`node`, checked against the limits, or its value if all its operands are constants."""
     if node.shape:
         check_size(node.shape, limits.STREAMED_ELEMENTS if node.varies else limits.STORED_ELEMENTS)
-    if node.varies:
+    # A large constant waits until it is needed, as data do, so that building holds no large array.
+    if node.varies or node.size > limits.FOLDED_ELEMENTS:
         return node
     values = [constant_value(operand) for operand in node.operands]
     known = [value for value in values if value is not None]

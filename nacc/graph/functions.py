@@ -282,7 +282,8 @@ def ones(shape: Any) -> Expression:
 
 @operation
 def eye(length: Any) -> Expression:
-    return as_expression(np.eye(checked_shape((length, length))[0]))
+    positions = arange(checked_shape((length, length))[0])
+    return Expression(elementwise(gates.EQUAL, positions[:, None], positions).node)
 
 
 @operation
@@ -295,7 +296,7 @@ def arange(*arguments: Operand) -> Expression:
     start, stop, step = ([0.0, *numbers, 1.0] if len(numbers) == 1 else [*numbers, 1.0])[:3]
     if step == 0 or not math.isfinite(count := (stop - start) / step) or math.isinf(step):
         raise NaccError("arange needs finite ends and a finite step that is not 0")
-    build.check_size((builtins.max(0, math.ceil(count)),))
+    build.check_size((builtins.max(0, math.ceil(count)),), limits.RANGE_ELEMENTS)
     return as_expression(np.arange(start, stop, step) if count > 0 else np.zeros(0))
 
 
