@@ -1,0 +1,122 @@
+"""Minimises a circuit: compiles its kernels, and has the checker judge the answer."""
+
+from __future__ import annotations
+
+import copy
+import math
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from nacc.codegen.kernel import Oracle, compile_program
+from nacc.errors import NaccError
+from nacc.graph.gates import ABS
+from nacc.graph.node import Array, Contract, Map, Node, Reduce, circuit_nodes
+from nacc.graph.program import Program
+from nacc.solvers.contract import Monitor, Options, Solution
+from nacc.solvers.deterministic.auto import minimize_auto
+from nacc.solvers.deterministic.goldstein import minimize_goldstein
+from nacc.solvers.deterministic.objective import Objective, Proof
+from nacc.solvers.deterministic.run import Run
+from nacc.solvers.validation import resolved
+
+
+class _Structure(NamedTuple):
+    """`softened` is the output to compile for the softrelu variant, if there is any kink."""
+
+    work: float
+    softened: Node | None
+
+
+def minimize_program(program: Program, options: Options, monitor: Monitor) -> Solution:
+    """Runs `auto` or `goldstein` on the output. Constraints are the caller's concern."""
+    began = time.perf_counter()
+    options = resolved(program, options)
+    delta, epsilon, start = options.delta, options.epsilon, options.start
+    assert delta is not None and start is not None
+    structure = _structure(program)
+    lower, upper, _ = program.region
+    with ExitStack() as frames:
+
+        def oracle(output: Node, smoothing: float) -> Oracle:
+            kernel = compile_program(replace(program, output=output), smoothing, options.threads)
+            return frames.enter_context(kernel.oracle())
+
+        objective = Objective(
+            oracle(program.output, 0.0),
+            lower,
+            upper,
+            delta,
+            structure.work,
+            smooth=partial(oracle, structure.softened, 1.0) if structure.softened else None,
+            check=partial(_check, replace(program, constraints=()), delta, epsilon),
+        )
+        run = Run(objective, start, options, monitor, began)
+        if not run.begin():
+            program.values([program.output], start)  # Raises an error that names the line.
+            raise NaccError(
+                "the output is not finite at the start", "Start elsewhere.", program.output.place
+            )
+        if options.method != "goldstein":
+            return run.finish(minimize_auto)
+        from nacc.analysis.smoothing import smoothing_plan
+
+        plan = smoothing_plan(program, *_closed_box(lower, upper, start), delta / 2, epsilon / 2)
+        return run.finish(partial(minimize_goldstein, width=plan.width if plan.resolved else None))
+
+
+def _closed_box(lower: Array, upper: Array, start: Array) -> tuple[Array, Array]:
+    """Open sides are closed at 1 from the start, as the bound report closes them."""
+    lower, upper = lower.copy(), upper.copy()
+    lower[lower == -math.inf] = start[lower == -math.inf] - 1
+    upper[upper == math.inf] = start[upper == math.inf] + 1
+    return lower, upper
+
+
+def _check(
+    program: Program, delta: float, epsilon: float, x: Array, points: Array, weights: Array
+) -> Proof:
+    from nacc.certify import check_certificate
+
+    verdict = check_certificate(program, x, points, weights, delta, epsilon)
+    return Proof(verdict.gradient_norm, tuple(verdict.refused), verdict.reason)
+
+
+def _structure(program: Program) -> _Structure:
+    key = (_Structure, program.output)
+    if key not in program.shared:
+        nodes = [node for node in circuit_nodes([program.output]) if node.varies]
+        softened = _soften_norms(nodes).get(program.output, program.output)
+        has_kinks = softened is not program.output or any(map(_is_kink, nodes))
+        work = float(sum(map(_work, nodes)) + 100 * program.dimension + 1000)
+        program.shared[key] = _Structure(work, softened if has_kinks else None)
+    structure: _Structure = program.shared[key]
+    return structure
+
+
+def _is_kink(node: Node) -> bool:
+    if isinstance(node, Reduce):
+        return node.kind in ("max", "min")
+    return isinstance(node, Map) and node.gate.kind == "kink"
+
+
+def _work(node: Node) -> int:
+    """A rough count of the operations for the node's value and gradient."""
+    if isinstance(node, Contract):
+        return 4 * math.prod(node.lengths.values())
+    return 4 * node.operands[0].size if isinstance(node, Map | Reduce) else 0
+
+
+def _soften_norms(nodes: list[Node]) -> dict[Node, Node]:
+    """Stand-ins that have abs(norm) for each norm: softrelu turns that into Huber's function."""
+    replaced: dict[Node, Node] = {}
+    for node in nodes:
+        if any(operand in replaced for operand in node.operands):
+            replaced[node] = twin = copy.copy(node)
+            operands = tuple(replaced.get(operand, operand) for operand in node.operands)
+            Node.__init__(twin, operands, node.shape)
+        if isinstance(node, Reduce) and node.kind == "norm":
+            replaced[node] = Map(ABS, (replaced.get(node, node),))
+    return replaced

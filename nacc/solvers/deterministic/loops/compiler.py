@@ -1,0 +1,59 @@
+"""How the loops are compiled and cached."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numba import njit
+
+from nacc.codegen import jitted
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# A NumPy record, whose fields both Python and compiled code read and write as attributes.
+Record = Any
+
+# The loops allocate nothing, so they do without reference counts.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def record(integers: str, reals: str) -> Record:
+    """A record of zeros, with the fields named in the two strings."""
+    fields = [(name, "i8") for name in integers.split()] + [(name, "f8") for name in reals.split()]
+    return np.zeros(1, fields).view(np.recarray)[0]
+
+
+def inner(function: Function) -> Function:
+    """Compiles a function that only other compiled functions call."""
+    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def entry(function: Function) -> Function:
+    """Compiles a function that Python calls, and keeps the machine code on disk if it can."""
+    # Numba names a cache file after the function, and watches only the file that defines it.
+    function.__qualname__ += f"_{_sources_digest()}"
+    dispatcher = njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # There is no directory to write to.
+        dispatcher.enable_caching()
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return dispatcher(*arguments)
+        except Exception:
+            # The loops raise nothing, so the cache is damaged or its disk is full.
+            with contextlib.suppress(OSError):
+                dispatcher.recompile()
+            return dispatcher(*arguments)
+
+    return cast(Function, call)
+
+
+@cache
+def _sources_digest() -> str:
+    paths = [*sorted(Path(__file__).parent.glob("*.py")), Path(jitted.__file__)]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]

@@ -1,0 +1,209 @@
+"""Quasi-Newton descent with a weak Wolfe line search, for as long as it pays.
+
+With limited memory the iterates are projected on the box. A dense metric would lose what it has
+learned whenever a face is met or left, so it descends on f(clip(x)) + walls . |x - clip(x)|
+instead, which has the same minima, and learns the faces as it learns any kink.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nacc.graph.node import Array
+from nacc.solvers.deterministic.loops.compiler import Record, entry, inner, record
+from nacc.solvers.deterministic.loops.metric import (
+    Metric,
+    dense_direction,
+    dense_update,
+    limited_direction,
+    limited_update,
+)
+from nacc.solvers.deterministic.loops.problem import (
+    DIVERGED,
+    FINISHED,
+    HUGE,
+    PAUSED,
+    STUCK,
+    Problem,
+    clip,
+    evaluate,
+    is_absorbed,
+    may_call,
+)
+from nacc.solvers.deterministic.loops.vectors import add_scaled, dot, set_scaled
+
+_SUFFICIENT_DECREASE = 1e-4
+_MOST_TRIALS = 40
+# On the smooth function, the exact one is evaluated after this many steps, to keep the best point.
+_EXACT_EVERY = 16
+
+
+class Descent(NamedTuple):
+    """`inside` is `trial` clipped to the box."""
+
+    state: Record
+    x: Array
+    gradient: Array
+    direction: Array
+    trial: Array
+    inside: Array
+    trial_gradient: Array
+    walls: Array
+
+
+def new_descent(x: Array, walls: Array) -> Descent:
+    """The caller sets `smooth`, and the fields that `_has_paid` reads."""
+    state = record(
+        "smooth started exact_due trials steps window next_review",
+        "value slope length short long first_value reviewed_value origin "
+        "least_gain relative_gain stage_gain curvature",
+    )
+    gradient, direction, trial, inside, trial_gradient = np.zeros((5, x.size))
+    return Descent(state, x.copy(), gradient, direction, trial, inside, trial_gradient, walls)
+
+
+@entry
+def descend(problem: Problem, descent: Descent, metric: Metric) -> int:
+    state = descent.state
+    while may_call(problem):
+        if state.exact_due:
+            state.exact_due = 0
+            evaluate(problem, state.exact_due, descent.inside, descent.trial_gradient)
+            continue
+        value, slope = _try_step(problem, descent)
+        if value < -HUGE:
+            return DIVERGED
+        if not state.started:
+            if value == math.inf:
+                return STUCK
+            _begin(problem, descent, metric, value)
+        elif _accepts(state, value, slope):
+            _take_step(problem, descent, metric, value)
+            if dot(descent.inside, descent.inside) > HUGE:
+                return DIVERGED
+            if state.steps >= state.next_review and not _has_paid(state):
+                return FINISHED
+        elif state.trials > _MOST_TRIALS or -state.slope * state.length < 1e-16 * abs(state.value):
+            return STUCK
+        if not -math.inf < state.slope < 0:
+            return STUCK
+    return PAUSED
+
+
+@inner
+def _try_step(problem: Problem, descent: Descent) -> tuple[float, float]:
+    """The value at the trial point, and the slope there along the direction."""
+    trial, inside, gradient = descent.trial, descent.inside, descent.trial_gradient
+    length = descent.state.length
+    for i in range(trial.size):
+        inside[i] = trial[i] = descent.x[i] + length * descent.direction[i]
+    clip(problem, inside)
+    value = evaluate(problem, descent.state.smooth, inside, gradient)
+    slope = dot(gradient, descent.direction)
+    if problem.tally.boxed:
+        for i in range(trial.size):
+            if trial[i] != inside[i]:
+                slope -= gradient[i] * descent.direction[i]
+                if descent.walls.size:
+                    gradient[i] = math.copysign(descent.walls[i], trial[i] - inside[i])
+                    value += gradient[i] * (trial[i] - inside[i])
+                    slope += gradient[i] * descent.direction[i]
+    return value, slope
+
+
+@inner
+def _accepts(state: Record, value: float, slope: float) -> bool:
+    """Whether the trial meets the weak Wolfe conditions. If not, chooses the next length."""
+    state.trials += 1
+    length, predicted = state.length, state.slope * state.length
+    if not value - state.value <= _SUFFICIENT_DECREASE * predicted:
+        state.long = length
+    elif slope >= state.curvature * state.slope or state.trials >= _MOST_TRIALS:
+        return True
+    else:
+        state.short = length
+    if state.long == math.inf:
+        state.length *= 2.0 * state.trials
+    elif state.short > 0:
+        state.length = 0.5 * (state.short + state.long)
+    else:
+        parabola_minimum = -0.5 * predicted / (value - state.value - predicted)
+        state.length *= min(max(parabola_minimum, 0.1 / state.trials), 0.5)
+    return False
+
+
+@inner
+def _begin(problem: Problem, descent: Descent, metric: Metric, value: float) -> None:
+    state = descent.state
+    state.started = 1
+    state.first_value = state.reviewed_value = value
+    state.next_review = state.steps + state.window
+    set_scaled(descent.gradient, 1.0, descent.trial_gradient)
+    if metric.triangle.size:
+        dense_direction(metric, descent.gradient, descent.direction)
+    _aim(problem, descent, metric, value)
+
+
+@inner
+def _take_step(problem: Problem, descent: Descent, metric: Metric, value: float) -> None:
+    state, x, gradient = descent.state, descent.x, descent.gradient
+    row = metric.state.pairs % len(metric.steps)
+    step, change = metric.steps[row], metric.changes[row]
+    reached = descent.trial if metric.triangle.size else descent.inside
+    set_scaled(step, 1.0, reached)
+    add_scaled(step, -1.0, x)
+    set_scaled(change, 1.0, descent.trial_gradient)
+    add_scaled(change, -1.0, gradient)
+    set_scaled(x, 1.0, reached)
+    set_scaled(gradient, 1.0, descent.trial_gradient)
+    if metric.triangle.size:
+        dense_update(metric, gradient, descent.direction)
+    else:
+        if problem.tally.boxed:
+            for i in range(x.size):
+                if step[i] == 0 and (x[i] == problem.lower[i] or x[i] == problem.upper[i]):
+                    change[i] = 0.0
+        limited_update(metric)
+    problem.tally.iterations += 1
+    state.steps += 1
+    state.exact_due = state.smooth and state.steps % _EXACT_EVERY == 0
+    _aim(problem, descent, metric, value)
+
+
+@inner
+def _aim(problem: Problem, descent: Descent, metric: Metric, value: float) -> None:
+    """Starts a line search from x."""
+    state, direction = descent.state, descent.direction
+    if not metric.triangle.size:
+        set_scaled(direction, -1.0, descent.gradient)
+        _hold_at_faces(problem, descent)
+        limited_direction(metric, direction)
+        _hold_at_faces(problem, descent)
+    state.value, state.slope = value, dot(descent.gradient, direction)
+    state.length, state.short, state.long, state.trials = 1.0, 0.0, math.inf, 0
+
+
+@inner
+def _hold_at_faces(problem: Problem, descent: Descent) -> None:
+    if problem.tally.boxed:
+        x, direction = descent.x, descent.direction
+        for i in range(x.size):
+            if is_absorbed(problem, x, i, descent.gradient[i], 0.0) or is_absorbed(
+                problem, x, i, -direction[i], 0.0
+            ):
+                direction[i] = 0.0
+
+
+@inner
+def _has_paid(state: Record) -> bool:
+    """Whether the last `window` steps gained enough, by measures that scale with f."""
+    gain = state.reviewed_value - state.value
+    state.reviewed_value, state.next_review = state.value, state.steps + state.window
+    size = min(abs(state.value), abs(state.origin - state.value))
+    return bool(
+        gain > state.window * max(state.least_gain, state.relative_gain * size)
+        and gain > state.stage_gain * (state.first_value - state.value)
+    )

@@ -1,0 +1,81 @@
+"""The function and its box as the loops see them, with the count of calls and the best point."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from nacc.codegen.jitted import call_oracle
+from nacc.graph.node import Array
+from nacc.solvers.deterministic.loops.compiler import Record, entry, inner, record
+from nacc.solvers.deterministic.loops.vectors import dot, set_scaled
+
+# Why a loop returned.
+PAUSED, FINISHED, STUCK, DIVERGED, MOVED, FULL = range(6)
+
+# Iterates and values this large count as divergence. Their squares are still finite.
+HUGE = 1e140
+
+
+class Problem(NamedTuple):
+    """`best` is the point with the lowest exact value so far, which is `tally.best_value`."""
+
+    tally: Record
+    lower: Array
+    upper: Array
+    best: Array
+
+
+def new_tally() -> Record:
+    """The loops pause once `calls` or `iterations` reaches its limit."""
+    return record(
+        "exact_address exact_context smooth_address smooth_context boxed "
+        "calls call_limit iterations iteration_limit",
+        "best_value",
+    )
+
+
+@inner
+def may_call(problem: Problem) -> bool:
+    tally = problem.tally
+    return bool(tally.calls < tally.call_limit and tally.iterations < tally.iteration_limit)
+
+
+@inner
+def evaluate(problem: Problem, smooth: int, point: Array, gradient: Array) -> float:
+    """The value, or infinity where the value is NaN or the gradient is not finite."""
+    tally = problem.tally
+    tally.calls += 1
+    address = tally.smooth_address if smooth else tally.exact_address
+    context = tally.smooth_context if smooth else tally.exact_context
+    value: float = call_oracle(address, context, point, gradient)
+    if tally.boxed:
+        for i in range(point.size):
+            if problem.lower[i] == problem.upper[i]:
+                gradient[i] = 0.0
+    if not smooth and -math.inf < value < tally.best_value:
+        tally.best_value = value
+        set_scaled(problem.best, 1.0, point)
+    if value < -HUGE or (value < math.inf and dot(gradient, gradient) < math.inf):
+        return value
+    return math.inf
+
+
+@entry
+def evaluate_once(problem: Problem, smooth: int, point: Array, gradient: Array) -> float:
+    return evaluate(problem, smooth, point, gradient)
+
+
+@inner
+def clip(problem: Problem, point: Array) -> None:
+    if problem.tally.boxed:
+        for i in range(point.size):
+            point[i] = min(max(point[i], problem.lower[i]), problem.upper[i])
+
+
+@inner
+def is_absorbed(problem: Problem, x: Array, i: int, component: float, reach: float) -> bool:
+    """Whether a face within `reach` of x pushes back on this component of a gradient."""
+    if component > 0:
+        return bool(x[i] - problem.lower[i] <= reach)
+    return bool(component < 0 and problem.upper[i] - x[i] <= reach)

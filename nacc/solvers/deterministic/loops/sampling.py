@@ -1,0 +1,208 @@
+"""Goldstein steps on the exact function, with g the shortest vector in the hull of those kept."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nacc.graph.node import Array
+from nacc.solvers.deterministic.loops import bisection
+from nacc.solvers.deterministic.loops.bisection import descends, halve, restart
+from nacc.solvers.deterministic.loops.compiler import Record, entry, inner, record
+from nacc.solvers.deterministic.loops.hull import Hull, clear, insert, remove, settle
+from nacc.solvers.deterministic.loops.problem import (
+    DIVERGED,
+    FINISHED,
+    FULL,
+    HUGE,
+    MOVED,
+    PAUSED,
+    STUCK,
+    Problem,
+    clip,
+    evaluate,
+    is_absorbed,
+    may_call,
+)
+from nacc.solvers.deterministic.loops.vectors import add_scaled, dot, fill, set_scaled
+
+# What a slot of the hull holds. A normal's slot holds its coordinate, which is not negative.
+GRADIENT, REFUSED = -1, -2
+_NOISE_SHIFTS = 1021
+
+
+class Sampler(NamedTuple):
+    """`points` and `kinds` go by the hull's slots. `direction` is u = g / |g|.
+
+    A coordinate is `contested` once some gradient has had a component there that no face absorbs.
+    The others are left out of the columns, which saves a normal for each face that plainly binds.
+    """
+
+    state: Record
+    x: Array
+    direction: Array
+    trial: Array
+    gradient: Array
+    noise: Array
+    points: Array
+    kinds: NDArray[np.int64]
+    contested: NDArray[np.bool_]
+
+
+def new_sampler(dimension: int, capacity: int) -> Sampler:
+    """The caller sets x, `value`, `radius`, `reach`, `epsilon`, `clearance` and `moves_left`.
+
+    It sets `stale` whenever it changes x or refuses a point.
+    """
+    state = record(
+        f"stale moves_left samples {bisection.INTEGERS}",
+        f"reach epsilon clearance steepest {bisection.REALS}",
+    )
+    x, direction, trial, gradient = np.zeros((4, dimension))
+    return Sampler(
+        state,
+        x,
+        direction,
+        trial,
+        gradient,
+        np.random.default_rng(0).uniform(-1, 1, dimension + _NOISE_SHIFTS),
+        np.empty((capacity, dimension)),
+        np.zeros(capacity, np.int64),
+        np.zeros(dimension, np.bool_),
+    )
+
+
+@entry
+def sample(problem: Problem, sampler: Sampler, hull: Hull) -> int:
+    state = sampler.state
+    while True:
+        if state.stale:
+            _prune(problem, sampler, hull)
+        if hull.state.count and state.norm <= state.epsilon:
+            return FINISHED
+        if hull.state.count == len(hull.slots):
+            return FULL
+        if state.moves_left == 0:
+            return MOVED
+        if not may_call(problem):
+            return PAUSED
+        _place_trial(problem, sampler)
+        value = evaluate(problem, state.stale, sampler.trial, sampler.gradient)
+        if value < -HUGE:
+            return DIVERGED
+        slope = dot(sampler.gradient, sampler.direction)
+        if value < math.inf and slope <= 0.75 * state.norm:
+            if not _keep_gradient(problem, sampler, hull):
+                return STUCK
+        elif descends(state, value):
+            set_scaled(sampler.x, 1.0, sampler.trial)
+            state.value, state.stale = value, 1
+            state.moves_left -= 1
+            problem.tally.iterations += 1
+        elif not halve(state, value):
+            return STUCK
+
+
+@inner
+def _place_trial(problem: Problem, sampler: Sampler) -> None:
+    """x - t u, shaken off any kink or face by too little to spoil the direction."""
+    state, trial = sampler.state, sampler.trial
+    set_scaled(trial, 1.0, sampler.x)
+    add_scaled(trial, -state.distance, sampler.direction)
+    clip(problem, trial)
+    state.samples += 1
+    noise = sampler.noise[state.samples % _NOISE_SHIFTS :]
+    unit = state.radius / math.sqrt(trial.size)
+    least = 0.02 * unit * min(state.norm / state.steepest, 1.0) * state.distance / state.radius
+    for i in range(trial.size):
+        shake = noise[i] * min(max(least, state.clearance * abs(trial[i])), 0.02 * unit)
+        inside = problem.lower[i] < trial[i] + shake < problem.upper[i]
+        trial[i] += shake if inside else -shake
+    clip(problem, trial)
+
+
+@inner
+def _keep_gradient(problem: Problem, sampler: Sampler, hull: Hull) -> bool:
+    state, gradient, column = sampler.state, sampler.gradient, hull.column
+    for i in range(gradient.size):
+        if gradient[i] != 0 and not is_absorbed(problem, sampler.x, i, gradient[i], state.reach):
+            sampler.contested[i] = True
+        column[i] = gradient[i] if sampler.contested[i] else 0.0
+    length = max(math.sqrt(dot(column[:-1], column)), state.epsilon, 1.0 / HUGE)
+    if hull.state.count == 0:
+        clear(hull, length)
+        state.steepest = length
+    state.steepest = max(state.steepest, length)
+    column[-1] = hull.state.lift
+    slot, before = hull.slots[hull.state.count], state.norm
+    set_scaled(sampler.points[slot], 1.0, sampler.trial)
+    sampler.kinds[slot] = GRADIENT
+    if not insert(hull):
+        return False
+    _aim(problem, sampler, hull)
+    return bool(state.norm < before)
+
+
+@inner
+def _prune(problem: Problem, sampler: Sampler, hull: Hull) -> None:
+    """Drops the refused points and those out of reach. Near a face, it drops everything."""
+    state, x, offset = sampler.state, sampler.x, sampler.trial
+    state.stale = 0
+    for i in range(x.size):
+        gap = min(x[i] - problem.lower[i], problem.upper[i] - x[i])
+        if gap <= 2 * state.reach and problem.lower[i] < problem.upper[i]:
+            hull.state.count = 0
+    for position in range(hull.state.count - 1, -1, -1):
+        slot = hull.slots[position]
+        set_scaled(offset, 1.0, sampler.points[slot])
+        add_scaled(offset, -1.0, x)
+        if sampler.kinds[slot] != GRADIENT or dot(offset, offset) > state.reach**2:
+            remove(hull, position)
+    if hull.state.count:
+        settle(hull)
+        _aim(problem, sampler, hull)
+        return
+    for i in range(x.size):
+        sampler.contested[i] = False
+    fill(sampler.direction, 0.0)
+    state.norm, state.steepest = math.inf, 1.0
+    restart(state)
+
+
+@inner
+def _aim(problem: Problem, sampler: Sampler, hull: Hull) -> None:
+    """Lets the near faces push back, and reads the norm and direction of g off the hull."""
+    state, direction = sampler.state, sampler.direction
+    while problem.tally.boxed and _add_normal(problem, sampler, hull):
+        pass
+    set_scaled(direction, 1.0, hull.residual)
+    length = math.sqrt(dot(direction, direction))
+    total = 0.0
+    for position in range(hull.state.count):
+        if sampler.kinds[hull.slots[position]] == GRADIENT:
+            total += hull.weights[position]
+    state.norm = length / total
+    set_scaled(direction, 1.0 / length, direction)
+    restart(state)
+
+
+@inner
+def _add_normal(problem: Problem, sampler: Sampler, hull: Hull) -> bool:
+    """Adds the face that absorbs the largest component of g, if there is one."""
+    residual, lift = hull.residual, hull.state.lift
+    largest, chosen = max(1e-9 * math.sqrt(dot(residual, residual)), 1e-15 * lift), -1
+    for i in range(sampler.x.size):
+        if abs(residual[i]) > largest and is_absorbed(
+            problem, sampler.x, i, residual[i], sampler.state.reach
+        ):
+            largest, chosen = abs(residual[i]), i
+    if chosen < 0 or hull.state.count == len(hull.slots):
+        return False
+    fill(hull.column, 0.0)
+    hull.column[chosen] = -math.copysign(lift, residual[chosen])
+    sampler.kinds[hull.slots[hull.state.count]] = chosen
+    before = dot(residual, residual)
+    return insert(hull) and dot(residual, residual) < before

@@ -1,0 +1,38 @@
+"""What the methods need of a function, whether it is a circuit or a black box."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nacc.codegen.kernel import Oracle
+from nacc.graph.node import Array
+
+
+class Proof(NamedTuple):
+    """A checker's answer: the norm that it proved, or inf and the points at fault."""
+
+    norm: float = math.inf
+    refused: tuple[int, ...] = ()
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """`work` estimates the operations in one call, so that no choice depends on the clock.
+
+    `smooth` compiles the softrelu variant, and is None where there is no kink to soften. `check`
+    takes x, points and weights, and is None for a black box. `after_call` may raise what the
+    function raised.
+    """
+
+    exact: Oracle
+    lower: Array
+    upper: Array
+    delta: float
+    work: float
+    smooth: Callable[[], Oracle] | None = None
+    check: Callable[[Array, Array, Array], Proof] | None = None
+    after_call: Callable[[], None] | None = None

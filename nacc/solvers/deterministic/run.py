@@ -1,0 +1,237 @@
+"""One solve in progress: its budgets, its reports to the caller, and its best point and proof."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nacc.graph.node import Array
+from nacc.solvers.contract import Monitor, Options, Progress, Solution, Status
+from nacc.solvers.deterministic.loops.compiler import Record
+from nacc.solvers.deterministic.loops.problem import (
+    DIVERGED,
+    HUGE,
+    PAUSED,
+    Problem,
+    evaluate_once,
+    new_tally,
+)
+from nacc.solvers.deterministic.objective import Objective, Proof
+
+_SECONDS_BETWEEN_PAUSES = 0.05
+_SECONDS_BETWEEN_REPORTS = 0.2
+# With no budget given, a solve ends after this many operations, or these bounds on its calls.
+_DEFAULT_WORK, _DEFAULT_CALLS = 1e13, (20_000, 20_000_000)
+_NO_LIMIT = 1 << 62
+
+
+class Stop(Exception):
+    """Ends a solve that has no certificate."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        self.status, self.message = status, message
+
+
+class ShareSpent(Exception):
+    """The part of the budget that was set aside for a phase is used up."""
+
+
+class Certificate(NamedTuple):
+    x: Array
+    fun: float
+    points: Array
+    weights: Array
+    norm: float
+
+
+class Run:
+    """`share` is how much of the budget may be spent before `ShareSpent` is raised.
+
+    `estimate` is the state of the loop whose `norm` is reported as progress.
+    """
+
+    def __init__(
+        self, objective: Objective, start: Array, options: Options, monitor: Monitor, began: float
+    ) -> None:
+        self.objective, self.start, self.monitor = objective, start, monitor
+        self.delta, self.epsilon = objective.delta, options.epsilon
+        self.tally = new_tally()
+        self.tally.exact_address, self.tally.exact_context, _ = objective.exact
+        self.tally.boxed = np.isfinite([objective.lower, objective.upper]).any()
+        self.tally.best_value = math.inf
+        box = np.array([objective.lower, objective.upper])
+        self.problem = Problem(self.tally, box[0], box[1], start.copy())
+        default_calls = int(np.clip(_DEFAULT_WORK / objective.work, *_DEFAULT_CALLS))
+        self.max_calls = min(options.max_calls or default_calls, _NO_LIMIT)
+        self.time_limit = math.inf if options.time_limit is None else options.time_limit
+        self.share = 1.0
+        self.estimate: Record = None
+        self.certificate: Certificate | None = None
+        self._began, self._reported, self._checking_seconds = began, 0.0, 0.0
+        self._history: list[tuple[int, float, float]] = []
+        self._generator = np.random.default_rng(0)
+
+    @property
+    def best(self) -> Array:
+        return self.problem.best
+
+    @property
+    def best_value(self) -> float:
+        return float(self.tally.best_value)
+
+    @property
+    def calls(self) -> int:
+        return int(self.tally.calls)
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    @cached_property
+    def _width(self) -> Array:
+        assert self.objective.smooth
+        self.tally.smooth_address, self.tally.smooth_context, width = self.objective.smooth()
+        return width
+
+    def set_width(self, width: float) -> None:
+        self._width[0] = width
+
+    def clipped(self, point: Array) -> Array:
+        return np.minimum(np.maximum(point, self.problem.lower), self.problem.upper)
+
+    def shaken(self, point: Array, size: float | Array) -> Array:
+        """A point of the box within `size` in each coordinate. The noise is the same every run."""
+        shake = size * self._generator.uniform(-1, 1, point.size)
+        inside = self.clipped(point + shake) == point + shake
+        return self.clipped(np.where(inside, point + shake, point - shake))
+
+    def begin(self) -> bool:
+        """Whether the function is finite at the start. Its gradient need not be."""
+        with contextlib.suppress(Stop):
+            self.evaluate(self.start, always=True)
+        return self.best_value < math.inf
+
+    def finish(self, method: Callable[[Run], None]) -> Solution:
+        try:
+            with np.errstate(all="ignore"):
+                method(self)
+        except Stop as stop:
+            return self._solution(stop.status, stop.message)
+        if not self.objective.check:
+            message = "Stationary by its own gradients; a black-box function cannot be certified."
+            return self._solution("finished", message)
+        message = f"Proven ({self.delta:g}, {self.epsilon:g})-stationary."
+        return self._solution("certified", message)
+
+    def evaluate(
+        self, point: Array, *, smooth: bool = False, always: bool = False
+    ) -> tuple[float, Array]:
+        """`always` disregards the budgets, for a value without which there is no result."""
+        if not always:
+            self._enforce_limits()
+        gradient = np.zeros(point.size)
+        value = evaluate_once(self.problem, int(smooth), point, gradient)
+        self._after_calls()
+        if value < -HUGE:
+            raise diverged()
+        return value, gradient
+
+    def drive(self, loop: Callable[..., int], *state: Any) -> int:
+        """Runs a compiled loop to its end, pausing often enough to answer the caller."""
+        stride, callback = 1, self.monitor.callback
+        while True:
+            self._enforce_limits()
+            iterations, before = int(self.tally.iterations), self.seconds
+            self.tally.call_limit = min(self.calls + stride, math.ceil(self.share * self.max_calls))
+            self.tally.iteration_limit = iterations + 1 if callback else _NO_LIMIT
+            outcome = loop(self.problem, *state)
+            self._after_calls()
+            if callback and self.tally.iterations > iterations and callback(self._progress()):
+                raise Stop("interrupted", "The callback ended the solve.")
+            if outcome == DIVERGED:
+                raise diverged()
+            if outcome != PAUSED:
+                return outcome
+            if not self.objective.after_call:
+                fitting = stride * _SECONDS_BETWEEN_PAUSES / max(self.seconds - before, 1e-6)
+                # Strides that grow with the count give the history an even spread of rows.
+                stride = max(1, min(int(fitting), 8 * stride, 32 + self.calls // 4))
+
+    def prove(self, x: Array, fun: float, points: Array, weights: Array, estimate: float) -> Proof:
+        """Checks a certificate and keeps it if it is the best. A black box is taken at its word."""
+        before = self.seconds
+        check = self.objective.check
+        proof = check(x, points, weights) if check else Proof(estimate)
+        self._checking_seconds += self.seconds - before
+        kept = self.certificate
+        if proof.norm < math.inf and (not kept or fun < kept.fun or proof.norm < kept.norm):
+            self.certificate = Certificate(x.copy(), fun, points, weights, proof.norm)
+        return proof
+
+    def _solution(self, status: Status, message: str) -> Solution:
+        certificate = self.certificate
+        if not certificate or (
+            certificate.norm > self.epsilon and not np.array_equal(certificate.x, self.best)
+        ):
+            nothing = np.zeros((0, self.start.size))
+            certificate = Certificate(self.best, self.best_value, nothing, np.zeros(0), math.inf)
+        return Solution(
+            x=certificate.x,
+            fun=certificate.fun,
+            status=status,
+            message=message,
+            delta=self.delta,
+            epsilon=self.epsilon,
+            gradient_norm=certificate.norm if self.objective.check else math.inf,
+            points=certificate.points,
+            weights=certificate.weights,
+            nfev=self.calls,
+            nit=int(self.tally.iterations),
+            seconds=self.seconds,
+            history=np.array([*self._history, (self.calls, self.seconds, certificate.fun)]),
+            checking_seconds=self._checking_seconds,
+        )
+
+    def _enforce_limits(self) -> None:
+        if self.monitor.interrupt[0]:
+            raise Stop("interrupted", "The solve was interrupted.")
+        if self.calls >= self.max_calls:
+            raise Stop("budget", f"All {self.max_calls:,} calls were used.")
+        if self.seconds >= self.time_limit:
+            raise Stop("budget", f"The time limit of {self.time_limit:g} s was reached.")
+        if self.calls >= self.share * self.max_calls or self.seconds > self.share * self.time_limit:
+            raise ShareSpent
+
+    def _after_calls(self) -> None:
+        if self.objective.after_call:
+            self.objective.after_call()
+        if not self._history or self.best_value < self._history[-1][2]:
+            self._history.append((self.calls, self.seconds, self.best_value))
+        if self.monitor.progress and self.seconds >= self._reported + _SECONDS_BETWEEN_REPORTS:
+            self._reported = self.seconds
+            self.monitor.progress(self._progress())
+
+    def _progress(self) -> Progress:
+        iterations = int(self.tally.iterations)
+        return Progress(
+            self.best.copy(),
+            self.best_value,
+            float(self.estimate.norm) if self.estimate else math.inf,
+            self.calls,
+            iterations,
+            self.seconds,
+        )
+
+
+def diverged() -> Stop:
+    return Stop(
+        "unbounded",
+        "The function keeps falling until x or its value overflows: it seems to have no minimum. "
+        "Check its signs, or give the variables a box.",
+    )
