@@ -1,0 +1,171 @@
+"""What the bound report and the rule report say, whichever way they are shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from nacc.graph.node import Array
+from nacc.graph.program import Program
+from nacc.reports.numbers import at_least, at_most, inward, nearest, outward
+from nacc.reports.text import counted, printable, shape_text, shortened
+
+if TYPE_CHECKING:
+    from nacc.analysis.results import BoundReport, NamedBounds, Recursive
+
+MOST_ROWS = 200
+_NONE = "-"
+_ENDINGS = {
+    "closed": "no gap was left to close",
+    "work": "the default effort was spent; a time limit buys more",
+    "time": "the time limit was reached",
+    "size": "the circuit is too large for more",
+}
+_ATTAINED = {
+    "lowest": "lowest value",
+    "highest": "highest value",
+    "lipschitz": "steepest slope",
+    "lipschitz_euclidean": "steepest Euclidean slope",
+    "smoothness": "largest curvature",
+    "distance": "largest distance",
+}
+
+
+class Table(NamedTuple):
+    """`kinds` has a letter for each column: t for text, c for code and n for numbers."""
+
+    title: str
+    headers: Sequence[str]
+    kinds: str
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+
+
+def _attained(value: float | None) -> str:
+    return _NONE if value is None else at_most(value)
+
+
+def _attained_range(ends: tuple[float, float] | None) -> str:
+    return _NONE if ends is None else inward(*ends)
+
+
+def _recursive_range(recursive: Recursive) -> str:
+    return outward(-recursive.bound, recursive.bound)
+
+
+def _line(line: int | None) -> str:
+    return str(line or _NONE)
+
+
+def summary(report: BoundReport) -> Table:
+    def row(name: str, bound: float, attained: float | None, recursive: float | None) -> list[str]:
+        shown = _NONE if recursive is None else at_least(recursive)
+        return [name, at_least(bound), _attained(attained), shown]
+
+    rules = report.recursive
+    ranges = (outward(*report.range), _attained_range(report.range_attained))
+    euclidean = (report.lipschitz_euclidean, report.lipschitz_euclidean_attained)
+    rows = [
+        ["range", *ranges, _recursive_range(rules)],
+        row("Lipschitz", *euclidean, rules.lipschitz),
+    ]
+    if report.norm == "inf":
+        rows.append(row("Lipschitz, max norm", report.lipschitz, report.lipschitz_attained, None))
+    rows.append(row("smoothness", report.smoothness, report.smoothness_attained, rules.smoothness))
+    rows.append(row("distance", report.distance, report.distance_attained, rules.distance))
+    return Table(
+        "Bounds on the output",
+        ("", "proven", "attained", "recursive rules"),
+        "tnnn",
+        rows,
+        "The truth lies between proven and attained. Smoothness, and distance from the relu "
+        f"circuit, are those of the softrelu variant of width {nearest(report.smoothing, 6)}.",
+    )
+
+
+def remarks(report: BoundReport) -> list[str]:
+    """Sentences that qualify the summary."""
+    on, off, unstable = report.relus
+    sentences = list(report.notes)
+    if total := on + off + unstable:
+        sentences.append(
+            f"Of {counted(total, 'relu')}, {on:,} proven on, {off:,} proven off "
+            f"and {unstable:,} unstable."
+        )
+    boxes = "1 box" if report.effort.boxes == 1 else f"{report.effort.boxes:,} boxes"
+    sentences.append(f"Refinement ended after {boxes}: {_ENDINGS[report.effort.stopped]}.")
+    return list(map(printable, sentences))
+
+
+_NAME_COLUMNS: dict[str, Callable[[NamedBounds], str]] = {
+    "line": lambda named: _line(named.line),
+    "shape": lambda named: shape_text(named.shape),
+    "range": lambda named: outward(*named.range),
+    "range attained": lambda named: _attained_range(named.range_attained),
+    "Lipschitz": lambda named: at_least(named.lipschitz),
+    "attained": lambda named: _attained(named.lipschitz_attained),
+    "recursive": lambda named: at_least(named.recursive.lipschitz),
+    "smoothness": lambda named: at_least(named.smoothness),
+    "distance": lambda named: at_least(named.distance),
+    "on/off/unstable": lambda named: "/".join(map(str, named.relus)),
+}
+
+
+def named_values(
+    report: BoundReport, columns: Sequence[str] = tuple(_NAME_COLUMNS), most: int = MOST_ROWS
+) -> Table:
+    rows = [
+        [shortened(named.name, 32), *(_NAME_COLUMNS[column](named) for column in columns)]
+        for named in report.names[:most]
+    ]
+    caption = "Bounds hold for every element. The relus are those that the value reads."
+    if len(report.names) > most:
+        caption += f" The JSON report has the other {len(report.names) - most:,} names."
+    return Table("Named values", ("name", *columns), "c" + "n" * len(columns), rows, caption)
+
+
+def growth(report: BoundReport) -> Table:
+    rows = [
+        [_line(each.line), nearest(each.factor, 3), at_least(each.lipschitz), text]
+        for each in report.growth[:5]
+        for text in [shortened(each.text.strip(), 100)]
+    ]
+    headers = ("line", "factor", "to", "source")
+    return Table("Where the Lipschitz bound grows most", headers, "nnnc", rows)
+
+
+def smoothing_plan(report: BoundReport) -> Table:
+    plan, rows = report.plan, []
+    if plan and plan.width is not None:
+        rows.append(["width", at_most(plan.width)])
+    return Table("Smoothing plan", (), "tn", rows, printable(plan.note) if plan else "")
+
+
+def _elements(values: Array, most: int = 8) -> str:
+    shown = ", ".join(nearest(value, 6) for value in values.flat[:most])
+    return shown + (f", … ({values.size:,} in all)" if values.size > most else "")
+
+
+def attained_points(report: BoundReport) -> Table:
+    rows = [
+        [title, _elements(report.points[key])]
+        for key, title in _ATTAINED.items()
+        if key in report.points and (key != "lipschitz_euclidean" or report.norm == "inf")
+    ]
+    caption = "The JSON report has these points in full."
+    return Table("Where the values are attained", (), "tc", rows, caption if rows else "")
+
+
+def variables(program: Program, point: Array) -> Table:
+    shown = list(zip(program.variables, program.split(point), strict=True))[:MOST_ROWS]
+    rows = [
+        [shortened(variable.name, 32), shape_text(variable.shape), _elements(values)]
+        for variable, values in shown
+    ]
+    left = len(program.variables) - len(rows)
+    caption = f"The result file has the other {left:,}." if left else ""
+    return Table("The point", ("variable", "shape", "values"), "cnc", rows, caption)
+
+
+def gate_counts(gates: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in gates.items() if count)

@@ -1,0 +1,45 @@
+"""The bound report for a terminal. Every cell is a Text, so no name is ever read as markup."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import rich.box
+import rich.table
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from nacc.reports import tables
+
+if TYPE_CHECKING:
+    from nacc.analysis.results import BoundReport
+
+# What fits in 80 columns and on about a screen.
+_NAME_COLUMNS = ("range", "Lipschitz", "attained", "on/off/unstable")
+_MOST_NAMES = 30
+
+
+def bound_report(report: BoundReport) -> RenderableType:
+    parts = [*_section(tables.summary(report)), *map(Text, tables.remarks(report))]
+    for table in (
+        tables.named_values(report, _NAME_COLUMNS, _MOST_NAMES),
+        tables.growth(report),
+        tables.smoothing_plan(report),
+    ):
+        if table.rows or (report.plan and not table.headers):
+            parts += [Text(), *_section(table)]
+    return Group(*parts)
+
+
+def _section(table: tables.Table) -> list[RenderableType]:
+    grid = rich.table.Table(
+        box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=bool(table.headers)
+    )
+    headers = table.headers or [""] * len(table.kinds)
+    for header, kind in zip(headers, table.kinds, strict=True):
+        # Folding keeps every digit of a bound, where an ellipsis could cut off its exponent.
+        grid.add_column(Text(header), justify="right" if kind == "n" else "left", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(Text, row))
+    caption = [Text(table.caption, "dim")] if table.caption else []
+    return [Text(table.title, "bold"), grid, *caption]
