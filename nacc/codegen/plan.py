@@ -14,6 +14,7 @@ from nacc.codegen.gradient import gradient
 from nacc.codegen.layout import Layout, Placement, round_up
 from nacc.codegen.lower import Lowering
 from nacc.codegen.nest import Address, Nest, place_statement
+from nacc.codegen.recompute import recompute_large_values
 from nacc.codegen.routine import emit_routine
 from nacc.codegen.schedule import Stage, schedule
 from nacc.codegen.statements import VALUE_SLOT, WIDTH_SLOT, Base, Buffer, Statement
@@ -66,6 +67,7 @@ def plan_loops(program: Program, request: Request, processor: Processor) -> Plan
     """The whole pipeline, from the written DAG to fused loops."""
     value = Buffer(1, (Base.SHARED, VALUE_SLOT))
     stages = schedule(_statements(program, request, value))
+    recompute_large_values(stages)
     layout = Layout(stages)
     names: dict[Nest, str] = {}
     calls: dict[Statement, Step] = {}

@@ -164,12 +164,13 @@ def _dependencies(
         for access in (*statement.reads(), statement.target):
             if writer := last_writers.get(access.buffer):
                 waiting[statement] += 1
-                followers[writer].append((statement, _may_join(writer, statement, access)))
+                followers[writer].append((statement, may_join(writer, statement, access)))
         last_writers[statement.target.buffer] = statement
     return waiting, followers
 
 
-def _may_join(writer: Statement, statement: Statement, access: Access) -> bool:
+def may_join(writer: Statement, statement: Statement, access: Access) -> bool:
+    """Whether each block of `statement` reads only what the same block of `writer` wrote."""
     if writer.rows != statement.rows or writer.collects:
         return False
     ours = statement.alignment(access, statement.lane)

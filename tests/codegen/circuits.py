@@ -1,5 +1,6 @@
 """Circuits at awkward sizes, each of which takes its own path through the compiler."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -9,13 +10,13 @@ from nacc.graph import functions as f
 from nacc.graph.program import make_program
 
 
-def _network(random, rows, *widths):
+def _network(random, rows, *widths, loss=f.mean):
     values = declare.data("X", random.normal(size=(rows, widths[0])))
     for layer, shape in enumerate(itertools.pairwise(widths)):
         values = f.relu(values) if layer else values
         values = values @ declare.input(f"W{layer}", shape) / shape[0] ** 0.5
         values = values + declare.bias(f"b{layer}", shape[1])
-    return f.mean(f.abs(values - declare.data("y", random.normal(size=values.shape))))
+    return loss(f.abs(values - declare.data("y", random.normal(size=values.shape))))
 
 
 def _chain(random, length):
@@ -91,6 +92,7 @@ CIRCUITS = {
     "tiny network": (_network, 3, 2, 2, 1),
     "network": (_network, 5003, 7, 33, 13, 3),
     "wide network": (_network, 211, 333, 23, 2),
+    "worst row": (functools.partial(_network, loss=f.max), 70_001, 3, 16, 17, 1),
     "chain": (_chain, 50),
     "long chain": (_chain, 100_003),
     "banded maximum": (_banded_maximum, 50_001),

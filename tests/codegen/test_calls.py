@@ -14,6 +14,7 @@ import pytest
 from nacc.codegen import cache, native
 from nacc.codegen.executable import runtime
 from nacc.codegen.kernel import compile_program
+from nacc.codegen.statements import Base
 from nacc.errors import NaccError
 from tests.codegen.circuits import CIRCUITS, build
 
@@ -38,6 +39,14 @@ def test_stays_inside_the_point_and_the_gradient(name):
         with kernel.oracle() as oracle:
             runtime().oracle(oracle.context, x.ctypes.data, out.ctypes.data)
         np.testing.assert_array_equal(out, kernel.value_and_grad(point)[1])
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "a_row"), [("network", 5003, 0), ("worst row", 70_001, 5)]
+)
+def test_activations_are_not_kept_for_every_row(name, rows, a_row):
+    sizes = compile_program(build(name)[0])._instance.executable.plan.sizes
+    assert sizes[Base.SHARED] + sizes[Base.SCRATCH] < 50_000 + a_row * rows
 
 
 def test_any_layout_of_a_point_gives_the_same_answer():
