@@ -1,0 +1,115 @@
+"""Takes the magnitudes of one node's operands to its own, as the node's gates would."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from nacc.analysis import magnitudes
+from nacc.analysis.magnitudes import Magnitude, add, add_all, multiply, spread
+from nacc.graph import gates
+from nacc.graph.arrays import merge_last
+from nacc.graph.gates import Gate
+from nacc.graph.node import Concat, Contract, Gather, Map, Node, Reduce, View
+from nacc.graph.scalarize import PAIRING_GATES
+from nacc.rigorous import linear
+from nacc.rules.lowering import lower_gate
+
+# The first magnitude always bounds the absolute value.
+Constants = tuple[Magnitude, ...]
+
+
+class Rules(Protocol):
+    """Every magnitude adds at a + gate, and none changes under negation."""
+
+    # For each magnitude of a product, the pairs (of the left, of the right) whose products it sums.
+    PRODUCT: ClassVar[Sequence[Sequence[tuple[int, int]]]]
+
+    def leaf(self, node: Node, bound: Magnitude) -> Constants: ...
+
+    def gate(self, gate: Gate, count: int, *operands: Constants) -> Constants:
+        """`count` relus or smooth gates."""
+
+    def smooth_reduction(self, node: Reduce, operand: Constants) -> Constants: ...
+
+
+def is_uniform(constants: Constants) -> bool:
+    return all(isinstance(magnitude, float) for magnitude in constants)
+
+
+def apply_rules(node: Node, operands: Sequence[Constants], rules: Rules) -> Constants:
+    if isinstance(node, Map):
+        result = _gates(node.gate, node.size, rules, *operands)
+    elif isinstance(node, Contract):
+        result = _product(functools.partial(magnitudes.contract, node), rules, *operands)
+    elif isinstance(node, Reduce):
+        result = _reduction(node, operands[0], rules)
+    elif isinstance(node, Gather):
+        # Positions are never negative, so they are their own bound.
+        positions = spread(operands[1][0], node.operands[1].shape)
+        result = tuple(
+            m if isinstance(m, float) else linear.select(node, [m, positions]) for m in operands[0]
+        )
+    else:
+        assert isinstance(node, View | Concat)
+        result = tuple(_moved(node, parts) for parts in zip(*operands, strict=True))
+    return result if node.shape else tuple(map(float, result))
+
+
+def _gates(gate: Gate, count: int, rules: Rules, *operands: Constants) -> Constants:
+    def apply(part: Gate, *inputs: Constants) -> Constants:
+        if part is gates.ADD:
+            return tuple(map(add, *inputs))
+        if part is gates.MULTIPLY:
+            return _product(multiply, rules, *inputs)
+        return inputs[0] if part is gates.NEGATE else rules.gate(part, count, *inputs)
+
+    return lower_gate(gate, operands, apply)
+
+
+def _product(times: Callable[..., Magnitude], rules: Rules, *factors: Constants) -> Constants:
+    left, right = factors
+    return tuple(
+        add_all([times(left[i], right[j]) for i, j in pairs])
+        for pairs in rules.PRODUCT[: len(left)]
+    )
+
+
+def _moved(node: View | Concat, parts: Sequence[Magnitude]) -> Magnitude:
+    if is_uniform(tuple(parts)) and len(set(parts)) == 1:
+        return parts[0]
+    shapes = (operand.shape for operand in node.operands)
+    return linear.select(node, list(map(spread, parts, shapes)))
+
+
+def _reduction(node: Reduce, operand: Constants, rules: Rules) -> Constants:
+    shape = node.operands[0].shape
+    if node.kind == "sum":
+        return tuple(magnitudes.total(magnitude, shape, node.axes) for magnitude in operand)
+    if node.kind not in PAIRING_GATES:
+        return rules.smooth_reduction(node, operand)
+
+    def pair(left: Constants, right: Constants, pairs: int) -> Constants:
+        return _gates(PAIRING_GATES[node.kind], pairs * node.size, rules, left, right)
+
+    count = math.prod(shape[axis] for axis in node.axes)
+    if is_uniform(operand):
+        # All entrants stay alike, except the last, which waits whenever their number is odd.
+        last = operand
+        while count > 1:
+            last = last if count % 2 else pair(operand, last, 1)
+            count = (count + 1) // 2
+            operand = pair(operand, operand, count - 1)
+        return last
+    entrants = np.stack([merge_last(spread(magnitude, shape), node.axes) for magnitude in operand])
+    while (count := entrants.shape[-1]) > 1:
+        winners = pair(
+            tuple(entrants[..., : count - 1 : 2]), tuple(entrants[..., 1::2]), count // 2
+        )
+        filled = np.stack([spread(winner, (*node.shape, count // 2)) for winner in winners])
+        entrants = np.concatenate([filled, entrants[..., count - count % 2 :]], axis=-1)
+    return tuple(entrants[..., 0])
