@@ -1,13 +1,161 @@
+"""Tables in text, as spreadsheets, scripts and people save them."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
 import numpy as np
-from nacc.files.table import Table
+
+from nacc import limits
+from nacc.errors import NaccError
+from nacc.files.layout import Row, find_layout, sniff_delimiter
+from nacc.files.numerals import CellError, decimal_mark, holds_values, to_numbers
+from nacc.files.table import Table, folded
 from nacc.files.text import read_text
+from nacc.graph.build import check_size
+from nacc.graph.node import Array
+
+_OPENING_ROWS = 100
+# Below this many characters, importing Arrow takes longer than reading without it.
+_ARROW_CHARACTERS = 1 << 21
+_COMMA_NUMERAL = re.compile(r"[-+\u2212]?\d+(?:\.\d{3})*(?:,\d+)?(?:[eE][-+]?\d+)?")
 
 
 class DelimitedTable(Table):
-    def __init__(self, path):
-        self.lines = read_text(path, 1 << 31).splitlines()
-        names = self.lines[0].split(",")
-        super().__init__(path, names, len(names))
+    """`wanted` are names that the reader will ask for, which can show which row is the header."""
 
-    def read(self, positions):
-        return np.loadtxt(self.lines[1:], delimiter=",", usecols=positions, ndmin=2)
+    def __init__(self, path: Path, wanted: Sequence[str]) -> None:
+        self.path = path
+        self._text = read_text(path, limits.TABLE_BYTES)
+        opening = "".join(itertools.islice(_lines(self._text.lstrip()), _OPENING_ROWS))
+        self._delimiter = self._choose_delimiter(opening, wanted)
+        self._tidy()
+        rows = list(itertools.islice(self._rows(), _OPENING_ROWS))
+        if not rows:
+            raise NaccError(f"{path} is empty", "Save the table again.")
+        keys = set(map(folded, wanted))
+        layout = find_layout(rows, lambda names: bool(keys) and keys <= set(map(folded, names)))
+        super().__init__(path, layout.names, layout.width)
+        self._first, self._opening = layout.first, rows[layout.first :]
+        if layout.names is None:
+            self._refuse_numbered_header()
+        elif len(layout.names) > 1 and not layout.names[0] and all(layout.names[1:]):
+            self.row_labels = {0}
+
+    def _choose_delimiter(self, opening: str, wanted: Sequence[str]) -> str:
+        lines = [line.strip() for line in opening.split("\n") if line.strip()]
+        headings = list(itertools.takewhile(lambda line: not holds_values([line]), lines))
+        numbers = lines[len(headings) :]
+        commas = ["," in number for number in numbers if _COMMA_NUMERAL.fullmatch(number)]
+        if headings and "," not in headings[-1] and any(commas) and len(commas) == len(numbers):
+            if wanted or not all(commas):
+                return ";"
+            raise NaccError(
+                f"{self.path} may hold one column with decimal commas, or two under a title",
+                f'Write column="{headings[-1]:.40}" for the one, or name both columns in the file.',
+            )
+        spaced = (line.split() for line in lines if not line.startswith("#"))
+        several = [len(words) > 1 for words in spaced if holds_values(words)]
+        return sniff_delimiter(opening) or (" " if 2 * sum(several) > len(several) else "\t")
+
+    def _tidy(self) -> None:
+        """Removes the spaces that the csv module would take for cells, or refuse after a quote."""
+        if self._delimiter == " ":
+            self._text = "\n".join(" ".join(line.split()) for line in _lines(self._text))
+        elif '" ' in self._text:
+            self._text = re.sub(f'" +(?=[{self._delimiter}\n]|$)', '"', self._text)
+
+    def _rows(self) -> Iterator[Row]:
+        """All but the blank rows. A lone "" is how a missing value is written in one column."""
+        lines = ("\n" if line.isspace() else line for line in _lines(self._text))
+        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        line = 1
+        try:
+            for cells in reader:
+                if "".join(cells).strip() or cells == [""]:
+                    yield Row(line, cells)
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise NaccError(
+                f"{self.path}, row {line}: the cells cannot be told apart ({error})",
+                'Look for a quote that is not closed. Inside quotes, write " as "".',
+            ) from None
+
+    def _refuse_numbered_header(self) -> None:
+        """pandas names columns 0, 1, 2 and so on, which would pass for a row."""
+        first, *others = [row.cells[: self.width] for row in self._opening] or [[]]
+        counts = self.width > 1 and first == [str(number) for number in range(self.width)]
+        if counts and others and all("." in cell for cells in others for cell in cells):
+            raise NaccError(
+                f"{self.path}, row {self._opening[0].line}: this may be a header or a row of data",
+                "Remove it or write names for the one, or write 0.0 in place of 0 for the other.",
+            )
+
+    def read(self, positions: list[int]) -> Array:
+        if not self._opening:
+            raise NaccError(f"{self.path} has no rows of data", "Save the table again.")
+        check_size((self._text.count("\n") - self._opening[0].line + 1, len(positions)))
+        matrix = self._read_regular(positions) if len(self._text) > _ARROW_CHARACTERS else None
+        return self._read_any(positions) if matrix is None else matrix
+
+    def _read_any(self, positions: list[int]) -> Array:
+        lines: list[int] = []
+        cells: list[str] = []
+        for row in itertools.islice(self._rows(), self._first, None):
+            if len(row.cells) != self.width and not len(row.cells) > self.width >= row.width:
+                raise NaccError(
+                    f"{self.path}, row {row.line}: there should be {self.width} cells, "
+                    f"not {len(row.cells)}",
+                    "Give every row all its cells, put quotes around a cell that holds the "
+                    "separator, and remove any notes below the table.",
+                )
+            lines.append(row.line)
+            cells += map(row.cells.__getitem__, positions)
+        others = (cell for row in self._opening for cell in row.cells)
+        try:
+            numbers = to_numbers(cells, others, continental=self._delimiter == ";")
+        except CellError as error:
+            at, column = divmod(error.position, len(positions))
+            if at == 0 and (self.names is None or not holds_values(self._opening[0].cells)):
+                error.advice += " A header must be one row, with no numbers in it."
+            raise self.cell_error(lines[at], positions[column], error) from None
+        return numbers.reshape(len(lines), len(positions))
+
+    def _read_regular(self, positions: list[int]) -> Array | None:
+        """The quick way, for one full row of plain numbers on each line. None for anything else."""
+        import pyarrow
+        from pyarrow import csv as arrow_csv
+
+        mark = decimal_mark(
+            row.cells[at] for row in self._opening for at in positions if at < len(row.cells)
+        )
+        body = self._text.split("\n", self._opening[0].line - 1)[-1].rstrip("\n")
+        body = re.sub(f"\n[ {self._delimiter}]*(?=\n|\\Z)", "", body)
+        names = [str(position) for position in range(self.width)]
+        try:
+            table = arrow_csv.read_csv(
+                pyarrow.py_buffer(body.encode()),
+                arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
+                arrow_csv.ParseOptions(delimiter=self._delimiter),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pyarrow.float64()),
+                    include_columns=[names[position] for position in positions],
+                    null_values=[],
+                    decimal_point=mark or ".",
+                ),
+            )
+        except pyarrow.ArrowException:
+            return None
+        matrix: Array = np.stack([column.to_numpy() for column in table.columns]).T
+        doubtful = mark is None and self._delimiter == ";" and "." in body
+        complete = len(matrix) == body.count("\n") + 1 and np.isfinite(matrix).all()
+        return matrix if complete and not doubtful else None
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Lazily, with their ends. `splitlines` would also break at characters that a cell may hold."""
+    return (match[0] for match in re.finditer(r".*\n|.+", text))

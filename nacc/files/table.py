@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import unicodedata
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from nacc.errors import NaccError
+from nacc.files.numerals import CellError
 from nacc.files.text import suggestion
 from nacc.graph.node import Array
 
@@ -36,21 +38,31 @@ class Selection(NamedTuple):
             raise NaccError("column= takes one name", "Write columns= for a matrix of several.")
         return cls(drop=listed) if drop is not None else cls(listed, vector=column is not None)
 
+    @property
+    def names(self) -> list[str]:
+        """The columns that it gives by name."""
+        return [column for column in (*(self.keep or ()), *self.drop) if isinstance(column, str)]
+
     def by_names(self, names: Sequence[str]) -> Selection:
         """The selection of just `names`, with as many axes as this one."""
         return Selection(tuple(names), vector=self.vector)
 
 
 class Table(ABC):
-    """`names` is None for a file with no header. A column is converted only when it is chosen."""
+    """A column is converted only when it is chosen.
+
+    `names` is None for a file with no header. `row_labels` are the unnamed columns in which pandas
+    and R number their rows: they are read only if they are asked for.
+    """
 
     def __init__(self, path: Path, names: Sequence[str] | None, width: int) -> None:
         self.path = path
         self.names = names
         self.width = width
+        self.row_labels: set[int] = set()
         self._by_name: dict[str, list[int]] = {}
         for position, name in enumerate(names or ()):
-            self._by_name.setdefault(_folded(name), []).append(position)
+            self._by_name.setdefault(folded(name), []).append(position)
 
     @abstractmethod
     def read(self, positions: list[int]) -> Array:
@@ -61,23 +73,25 @@ class Table(ABC):
         return matrix[:, 0] if selection.vector else matrix
 
     def has(self, name: str) -> bool:
-        return _folded(name) in self._by_name
+        return folded(name) in self._by_name
 
     def names_of(self, selection: Selection) -> tuple[str, ...] | None:
         """The names of the chosen columns, if they have names that tell them apart."""
         if self.names is None:
             return None
         names = tuple(self.names[position] for position in self._positions(selection))
-        return names if len(set(self.names)) == self.width or selection.keep else None
+        counts = Counter(self.names)
+        return names if all(name and counts[name] == 1 for name in names) else None
 
-    def label(self, position: int) -> str:
-        """A column as messages show it."""
-        name = self.names[position] if self.names else ""
-        return f"column {position + 1}" + f" ({name})" * bool(name)
+    def cell_error(self, row: int, position: int, error: CellError) -> NaccError:
+        name = f" ({self.names[position]})" if self.names and self.names[position] else ""
+        cell = f"{self.path}, row {row}, column {position + 1}{name}"
+        return NaccError(f"{cell}: {error.fault}", error.advice)
 
     def _positions(self, selection: Selection) -> list[int]:
         dropped = set(map(self._position, selection.drop))
-        kept = range(self.width) if selection.keep is None else map(self._position, selection.keep)
+        unlabelled = (at for at in range(self.width) if at not in self.row_labels)
+        kept = unlabelled if selection.keep is None else map(self._position, selection.keep)
         positions = [position for position in kept if position not in dropped]
         if not positions:
             raise NaccError(f"no column of {self.path} is left", "Keep at least one.")
@@ -96,7 +110,7 @@ class Table(ABC):
                 f"{self.path} has no header, so no column is named {column}",
                 "Add a row of names, or give a position, such as column=0 or drop=-1.",
             )
-        alike = self._by_name.get(_folded(column), [])
+        alike = self._by_name.get(folded(column), [])
         matches = [position for position in alike if self.names[position] == column] or alike
         if not matches:
             listing = ", ".join(self.names[:20]) + ", ..." * (self.width > 20)
@@ -112,6 +126,6 @@ class Table(ABC):
         return matches[0]
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """A name without what people vary: letter case, spacing and the form of accents."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

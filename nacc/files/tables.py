@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from nacc.errors import NaccError
+from nacc.files.binary import NumpyTable, ParquetTable
 from nacc.files.delimited import DelimitedTable
 from nacc.files.table import Columns, Selection, Table
 from nacc.files.text import local_path
 from nacc.graph.node import Array
 
-_FORMATS = {
+_FORMATS: dict[str, Callable[[Path, Sequence[str]], Table]] = {
     ".csv": DelimitedTable,
     ".tsv": DelimitedTable,
     ".txt": DelimitedTable,
+    ".parquet": ParquetTable,
+    ".npy": NumpyTable,
 }
 
 
@@ -22,13 +26,14 @@ def is_table(name: str) -> bool:
     return Path(name).suffix.lower() in _FORMATS
 
 
-def open_table(path: Path) -> Table:
+def open_table(path: Path, wanted: Sequence[str] = ()) -> Table:
+    """`wanted` are names that will be asked for, which can show which row is the header."""
     if not is_table(path.name):
         raise NaccError(
             f"{path} is not in a format that nacc reads",
             f"Save it as one of: {', '.join(_FORMATS)}.",
         )
-    return _FORMATS[path.suffix.lower()](path)
+    return _FORMATS[path.suffix.lower()](path, wanted)
 
 
 def read_array(
@@ -38,4 +43,5 @@ def read_array(
     drop: Columns = None,
 ) -> Array:
     """A vector for `column`, and otherwise a matrix. A whole .npy file keeps its shape."""
-    return open_table(local_path(path)).select(Selection.of(column, columns, drop))
+    selection = Selection.of(column, columns, drop)
+    return open_table(local_path(path), selection.names).select(selection)

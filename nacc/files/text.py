@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import difflib
+import glob
+import math
 import os
 import re
 import stat
 from collections.abc import Iterable
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from nacc.errors import NaccError
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -34,7 +40,7 @@ def check_file(path: Path, limit: int) -> None:
             )
         path.open("rb").close()
     except OSError as error:
-        siblings = os.listdir(path.parent) if os.access(path.parent, os.R_OK | os.X_OK) else []
+        siblings = glob.glob("*", root_dir=path.parent)
         raise NaccError(
             f"cannot read {path}: {error.strerror}",
             suggestion(path.name, set(siblings) - {path.name})
@@ -43,21 +49,26 @@ def check_file(path: Path, limit: int) -> None:
     if status.st_size > limit:
         raise NaccError(
             f"{path} is over the limit of {limit:,} bytes",
-            "Keep large arrays in .npy files, and load them.",
+            "Keep large arrays in .npy or .parquet files, and use loops for what repeats.",
         )
 
 
 def read_text(path: Path, limit: int) -> str:
-    """The text of a file in UTF-8, UTF-16 or Windows-1252."""
-    from charset_normalizer import from_bytes
-
+    """The text of a file in UTF-8, UTF-16 or Windows-1252, with "\\n" for every end of line."""
     check_file(path, limit)
-    match = from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10
-    ).best()
-    if match is None:
-        raise NaccError(f"{path} is not text", "Save it in UTF-8.")
-    return str(match)
+    # No reading is too untidy, and the order decides: its own ranking takes some UTF-8 for 1252.
+    readings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf)
+    texts = (
+        str(each) for name in _ENCODINGS for each in readings if name in each.could_be_from_charset
+    )
+    text = next(texts, "\0")
+    if "\0" in text:
+        raise NaccError(f"{path} is not plain text", "Save it as text, in UTF-8.")
+    return unix_lines(text)
+
+
+def unix_lines(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

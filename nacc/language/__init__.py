@@ -49,7 +49,8 @@ def parse_program(
     def build() -> Program:
         module = apply_settings(parse(text, name), set or {})
         declared = [each.name for each in module.statements if each.kind == "data"]
-        advice.check_known(data or {}, declared, "data")
+        # The further loads of one statement are named X.2, X.3 and so on.
+        advice.check_known((each.split(".")[0] for each in data or {}), declared, "data")
         return Interpreter(module, Loader(module, Path(directory or ""), data or {})).program(seed)
 
     # Building makes millions of objects and no garbage, so the collector would search in vain.

@@ -25,7 +25,7 @@ _HABITS = {
     r"^\s*(?:if|else|elif|while)\b|\n(?:if\b|\?)": _NO_BRANCHES,
     r"^\s*(?:return|minimi[sz]e)\b": "Write `output` before the value to minimise.",
     r"^\s*maximi[sz]e\b": "nacc minimises. Write `output -(...)` to maximise.",
-    r"^\s*(?:subject to|s\n?\.t\.|assert\b|constraint\b)": "Write a constraint as `require a <= b`.",
+    r"^\s*(?:subject to|s\n?\.t\.|assert\b|constraint\b)": "Write `require a <= b`.",
     r"^\s*def\b[^=]*\n": "Write a function on one line, as in `def f(a, b) = a * b`.",
     r"^\s*for\b[^{]*\n": "Write a loop as `for k in range(n) { ... }`.",
     r"\nfor\b": "There are no comprehensions. Work on whole arrays, as in sum(abs(x)).",

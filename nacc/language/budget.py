@@ -36,7 +36,7 @@ class Budget:
         if self._terms + terms * repeats > limits.EXPANDED_TERMS:
             raise NaccError(
                 f"loops and functions expand to more than {limits.EXPANDED_TERMS:,} terms",
-                "Work on whole arrays, as in sum(abs(x[1:] - x[:-1])), and name what is used twice.",
+                "Work on whole arrays, as in sum(x[1:] - x[:-1]), and name what is used twice.",
                 place,
             )
         self._terms += terms

@@ -90,9 +90,9 @@ def _arrays(value: Value) -> list[Numeric]:
     return [numeric(part) for part in value]
 
 
-def _path(value: Value) -> str:
+def _text(value: Value) -> str:
     if not isinstance(value, str):
-        raise NaccError("the name of a file must be text", 'Put it in quotes, as in "table.csv".')
+        raise NaccError("expected a name in quotes", 'Write, say, "table.csv".')
     return value
 
 
@@ -119,7 +119,8 @@ _CHECKS: dict[str, Callable[[Value], Any]] = {
     "hi": _optional,
     "keepdims": _flag,
     "arrays": _arrays,
-    "path": _path,
+    "path": _text,
+    "output": _text,
     "column": _columns,
     "columns": _columns,
     "drop": _columns,
@@ -155,4 +156,4 @@ BUILTINS = {
 }
 # These two read files, so each program supplies its own functions for them.
 LOAD = Signature(("path",), named=("column", "columns", "drop"))
-ONNX = Signature(("path", "x"))
+ONNX = Signature(("path", "x"), named=("output",))

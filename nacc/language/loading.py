@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from nacc.errors import NaccError
 from nacc.files.table import Selection, Table
@@ -16,18 +15,19 @@ from nacc.files.text import local_path
 from nacc.graph import declare, functions
 from nacc.graph.evaluate import evaluate
 from nacc.graph.expression import Expression, as_expression
-from nacc.graph.node import Array, Data, Node, Shape, View, ordered
+from nacc.graph.node import Array, Data, Node, Shape, ordered
 from nacc.graph.program import Program
 from nacc.language import advice
-from nacc.language.syntax import Module, Statement
+from nacc.language.syntax import Module
 from nacc.language.values import Numeric
 
 
 class Load(NamedTuple):
-    """One call of `load`. `names` are the columns that it took, if the file names them."""
+    """One call of `load`. `read` is the file that it took in the end, and `names` its columns."""
 
     file: Path
     selection: Selection
+    read: Path | None = None
     names: tuple[str, ...] | None = None
 
 
@@ -76,7 +76,9 @@ class Loader:
         shown, key = self._directory / path, repr(load)
         if self._declaring is None:
             if key not in self._constants:
-                self._constants[key] = as_expression(self._table(shown).select(load.selection))
+                self._constants[key] = as_expression(
+                    self._table(shown, load).select(load.selection)
+                )
             return self._constants[key]
         if key not in self._own:
             name = f"{self._declaring}.{len(self._own) + 1}" if self._own else self._declaring
@@ -87,24 +89,25 @@ class Loader:
     def _read(self, name: str, load: Load, shown: Path) -> tuple[Any, Load]:
         if name in self._replacements and not _is_path(self._replacements[name]):
             return self._replacements[name], load
-        table = self._table(self._redirects.get(load.file, shown))
+        table = self._table(self._redirects.get(load.file, shown), load)
         selection = load.selection
         if load.file in self._redirects and load.file.is_file():
-            names = self._table(shown).names_of(selection)
+            names = self._table(shown, load).names_of(selection)
             # A file that shares no name with the original is another data set altogether.
             if names and any(table.has(each) for each in names):
                 selection = selection.by_names(names)
-        return table.select(selection), load._replace(names=table.names_of(selection))
+        done = Load(load.file, selection, _absolute(table.path), table.names_of(selection))
+        return table.select(selection), done
 
-    def _table(self, path: Path) -> Table:
+    def _table(self, path: Path, load: Load) -> Table:
         if path not in self._tables:
-            self._tables[path] = open_table(path)
+            self._tables[path] = open_table(path, load.selection.names)
         return self._tables[path]
 
-    def onnx(self, path: str, x: Numeric) -> Expression:
+    def onnx(self, path: str, x: Numeric, output: str | None = None) -> Expression:
         from nacc.onnx_import import onnx
 
-        return onnx(self._directory / local_path(path), x)
+        return onnx(self._directory / local_path(path), x, output)
 
     def record(self, program: Program) -> None:
         """Leaves with the program what `read_replacements` needs."""
@@ -131,9 +134,22 @@ def read_replacements(
             arrays[name] = declare.finite_data(name, _fitted(replacements[name], node.shape))
         elif load and load.file in redirects:
             path = redirects[load.file]
-            table = tables[path] = tables.get(path) or open_table(path)
+            table = tables[path] = tables.get(path) or open_table(path, load.names or ())
             arrays[name] = declare.finite_data(name, _matched(table, load, node.shape))
     return arrays
+
+
+def load_call(program: Program, name: str) -> str | None:
+    """A call that loads the data `name` from any folder, if there is one."""
+    load: Load | None = program.shared.get(Load, {}).get(name)
+    if load is None or load.read is None:
+        return None
+    keep, drop, vector = load.selection
+    keyword, columns = ("columns", keep) if keep else ("drop", drop)
+    choice = f", column={columns[0]!r}" if vector else f", {keyword}={list(columns)}"
+    call = f"load({load.read.as_posix()!r}{choice * bool(columns)})"
+    # The language has no escapes, and takes typographic quotes for plain ones.
+    return None if re.search(r"[\\\u2018-\u201e]", call) else call
 
 
 def _matched(table: Table, load: Load, shape: Shape) -> Array:

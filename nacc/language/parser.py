@@ -15,6 +15,7 @@ from lark.lark import PostLex
 
 from nacc import limits
 from nacc.errors import NaccError, Place, Source
+from nacc.files.text import unix_lines
 from nacc.language.advice import syntax_error
 from nacc.language.syntax import Code, Kind, Module, Statement
 
@@ -217,7 +218,7 @@ def _parser() -> tuple[Lark, _Builder]:
 
 def parse(text: str, name: str) -> Module:
     """`name` is what messages call the text."""
-    source = Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    source = Source(name, unix_lines(text))
     if len(text) > limits.SOURCE_BYTES:
         raise NaccError(
             f"{name} is over the limit of {limits.SOURCE_BYTES:,} characters",

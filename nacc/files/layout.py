@@ -1,0 +1,107 @@
+"""Finds the delimiter, the header and the first row of data in the opening lines of a table."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from nacc.files.numerals import holds_values
+
+_DELIMITERS = ["\t", ";", ",", "|"]
+_SNIFFED_LINES = 10
+
+
+class Row(NamedTuple):
+    """`line` is where the row begins in the file, counted from 1."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def width(self) -> int:
+        """Empty cells at the end do not count."""
+        return max((at for at, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith("#") and not holds_values(self.cells[:1])
+
+
+class Layout(NamedTuple):
+    """`first` is the position, among the rows, of the first that holds data."""
+
+    names: list[str] | None
+    width: int
+    first: int
+
+
+def sniff_delimiter(text: str) -> str | None:
+    """None where nothing but spaces can separate the columns."""
+    # With the cells blanked out, the sniffer cannot be misled, or stalled, by what is in them.
+    skeleton = re.sub(r'(?:"[^"]*"|[^\t;,|\n])+', "0", text.replace(" ", ""))
+    lines = [line for line in skeleton.split("\n") if line.strip("\t;,|")]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = _DELIMITERS
+    # A title above the table, or a note below it, is no part of the pattern.
+    for first in range(max(1, len(lines) - 1)):
+        last = min(first + _SNIFFED_LINES, max(first + 2, len(lines) - 1))
+        with contextlib.suppress(csv.Error):
+            return sniffer.sniff("\n".join(lines[first:last]), "".join(_DELIMITERS)).delimiter
+    return None
+
+
+def find_layout(rows: Sequence[Row], is_wanted: Callable[[list[str]], bool]) -> Layout:
+    """A row with a number is data, unless `is_wanted` finds in it the names that are asked for.
+
+    Whatever follows the header is data too, so a doubtful row is refused and not skipped.
+    """
+    numeric = [holds_values(row.cells) and not row.is_comment for row in rows]
+    widths = Counter(row.width for row, is_data in zip(rows, numeric, strict=True) if is_data)
+    width = max(widths, key=lambda each: (widths[each], each), default=rows[0].width)
+    # A note such as "Rows,442" has a number too, but it is short and begins with a word.
+    whole = (
+        at
+        for at, row in enumerate(rows)
+        if numeric[at] and (row.width >= width or holds_values(row.cells[:1]))
+    )
+    first = next(whole, 1)
+    above = range(min(first + 1, len(rows)))
+    header = next((at for at in above if is_wanted(_names(rows[at], width))), None)
+    if header is None:
+        header = _likeliest_header(rows, [at for at in range(first) if not numeric[at]], width)
+    if header is None:
+        titles = (at for at, row in enumerate(rows) if numeric[at] or not _is_title(row, rows[-1]))
+        return Layout(None, width, next(titles, len(rows)))
+    names = _names(rows[header], width)
+    named = Row(0, names).width
+    return Layout(names[: max(named, width)], max(named, min(width, len(names))), header + 1)
+
+
+def _names(row: Row, width: int) -> list[str]:
+    """NumPy writes its header as a comment."""
+    names = [cell.strip() for cell in row.cells]
+    if names[0] == "#" and row.width > width:
+        return names[1:]
+    return [names[0].removeprefix("# "), *names[1:]]
+
+
+def _likeliest_header(rows: Sequence[Row], candidates: list[int], width: int) -> int | None:
+    """The row that fits the data best. Of equals, the first after the last blank line."""
+    scores = {}
+    gaps = 0
+    for at in candidates:
+        gaps += at > 0 and rows[at].line > rows[at - 1].line + 1
+        names = _names(rows[at], width)
+        fits = Row(0, names).width == width
+        if fits or (rows[at].width > 1 and not rows[at].is_comment):
+            scores[at] = (fits, sum(map(bool, names)), gaps, -at)
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def _is_title(row: Row, data: Row) -> bool:
+    """A lone word with empty cells after it could be a row's label, if rows have labels."""
+    return row.is_comment or len(row.cells) == 1 or holds_values(data.cells[:1])
