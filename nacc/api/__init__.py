@@ -1,0 +1,23 @@
+"""The Python API over all the passes. Each pass is imported when it is first used."""
+
+from nacc.api import numpy_extras
+from nacc.api.circuit import Circuit
+from nacc.api.loading import from_networkx, load, parse, restore
+from nacc.api.result import Result
+from nacc.api.tracing import trace
+from nacc.api.variables import bias, input
+from nacc.graph.expression import NUMPY_FUNCTIONS
+
+__all__ = [
+    "Circuit",
+    "Result",
+    "bias",
+    "from_networkx",
+    "input",
+    "load",
+    "parse",
+    "restore",
+    "trace",
+]
+
+NUMPY_FUNCTIONS.update(numpy_extras.TRANSLATIONS)

@@ -1,0 +1,338 @@
+"""A circuit, and all that can be done with one."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nacc.api.display import for_notebooks
+from nacc.api.points import as_point
+from nacc.api.result import Result
+from nacc.api.settings import described
+from nacc.api.solving import Run
+from nacc.api.verifying import verify
+from nacc.errors import NaccError
+from nacc.files.results import Record, read_record
+from nacc.files.text import suggestion
+from nacc.graph import replay
+from nacc.graph.expression import Constraint, Expression, Operand, as_expression
+from nacc.graph.fingerprint import defining_nodes, fingerprint
+from nacc.graph.node import Array, Nonzero, Variable, ordered
+from nacc.graph.program import Program, make_program
+from nacc.solvers.contract import Options, Progress
+
+if TYPE_CHECKING:
+    from nacc.analysis.results import BoundReport
+    from nacc.certify import Verdict
+    from nacc.codegen.kernel import Kernel
+    from nacc.rules import RuleReport
+    from nacc.solvers.pisgd import Plan
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Replacement: TypeAlias = ArrayLike | FilePath
+Point: TypeAlias = ArrayLike | FilePath | Result | Mapping[str, ArrayLike]
+
+
+class Reader(NamedTuple):
+    """Reads a circuit's source again. `data` holds all that has been replaced so far."""
+
+    read: Callable[..., Program]
+    data: Mapping[str, Replacement]
+
+    def replaced(self, given: Mapping[str, Replacement], arrays: Mapping[str, Array]) -> Reader:
+        """`arrays` are what `given` came to. A path stays a path, to keep its columns' names."""
+        data = {name: value for name, value in self.data.items() if name not in arrays}
+        for name, value in given.items():
+            is_path = isinstance(value, str | os.PathLike)
+            data[name] = os.path.abspath(str(value)) if is_path else arrays[name]
+        return Reader(self.read, data)
+
+
+class Circuit:
+    """One function of the variables under `output`, which are ordered by creation.
+
+    `constraints` are comparisons such as `x >= 0`, `names` are values to look up or report by
+    name, and `seed` fixes random starts. A circuit never changes.
+    """
+
+    def __init__(
+        self,
+        output: Operand,
+        constraints: Constraint | Iterable[Constraint] = (),
+        names: Mapping[str, Operand] | None = None,
+        seed: int = 0,
+    ) -> None:
+        listed = list(constraints) if isinstance(constraints, Iterable) else [constraints]
+        named = {name: as_expression(value) for name, value in (names or {}).items()}
+        objective = as_expression(output)
+        self._adopt(make_program(objective, listed, named, checked_seed(seed)), {}, objective)
+        _ = self.program.region  # A bad box or start is reported where the circuit is made.
+
+    @classmethod
+    def of(
+        cls,
+        program: Program,
+        settings: Mapping[str, Any] | None = None,
+        origin: Expression | Reader | None = None,
+    ) -> Circuit:
+        """Wraps a program. `origin`, its objective or what reads its source, can build it again."""
+        circuit = cls.__new__(cls)
+        circuit._adopt(program, settings or {}, origin)
+        return circuit
+
+    def _adopt(
+        self,
+        program: Program,
+        settings: Mapping[str, Any],
+        origin: Expression | Reader | None,
+    ) -> None:
+        self.program = program
+        self.settings: Mapping[str, Any] = {**settings, "seed": program.seed}
+        self._origin = origin
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{each.name}{list(each.shape) or ''}" for each in self._variables[:8])
+        return f"<nacc circuit of {shapes}{', ...' * (len(self._variables) > 8)}>"
+
+    @property
+    def _variables(self) -> tuple[Variable, ...]:
+        return self.program.variables
+
+    @property
+    def dimension(self) -> int:
+        return self.program.dimension
+
+    @property
+    def start(self) -> Array:
+        return self.program.region.start.copy()
+
+    @property
+    def lower(self) -> Array:
+        return self.program.region.lower.copy()
+
+    @property
+    def upper(self) -> Array:
+        return self.program.region.upper.copy()
+
+    @property
+    def names(self) -> Mapping[str, Expression]:
+        """The variables, the data and the named values."""
+        return self.program.names
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the function, its box, its constraints and its data."""
+        return fingerprint(self.program)
+
+    def unpack(self, point: ArrayLike) -> dict[str, Array]:
+        """Each variable by name, in its own shape."""
+        parts = self.program.split(self.program.point(point).copy())
+        return {variable.name: part for variable, part in zip(self._variables, parts, strict=True)}
+
+    def pack(self, point: Point) -> Array:
+        """A flat point from an array, a result, a file, or variables by name (others at start)."""
+        return as_point(self.program, point)
+
+    def with_data(self, /, **replacements: Replacement) -> Circuit:
+        """This circuit on other arrays or files. If the shapes stay, so do the kernels."""
+        program, origin, arrays = self.program, self._origin, self._read(replacements)
+        settings = {
+            **self.settings,
+            "data": self.settings.get("data", {}) | described(replacements),
+        }
+        if isinstance(origin, Reader):
+            origin = origin.replaced(replacements, arrays)
+        if all(array.shape == program.data[name].shape for name, array in arrays.items()):
+            rebound = program.with_data(arrays)
+            if _masks_keep_their_counts(rebound):
+                return Circuit.of(rebound, settings, origin)
+        if isinstance(origin, Reader):
+            return Circuit.of(origin.read(data=origin.data, seed=program.seed), settings, origin)
+        if origin is None:
+            raise NaccError(
+                "a compiled module takes only data of the shapes that it was made for",
+                "Load the .nac file to use data of other shapes.",
+            )
+        program, origin = replay.rebuild(program, origin, arrays)
+        return Circuit.of(program, settings, origin)
+
+    def _read(
+        self, replacements: Mapping[str, Replacement], needed: list[str] | None = None
+    ) -> dict[str, Array]:
+        from nacc.language import read_replacements
+
+        return read_replacements(self.program, replacements, needed)
+
+    def value(
+        self,
+        what: str | Expression,
+        point: Point | None = None,
+        new: Mapping[str, Replacement] | None = None,
+    ) -> Array:
+        """A named value or an expression, at the start or at a point.
+
+        `new` replaces data by any number of other rows. What depends only on data and has no row
+        axis, such as a column's mean, stays as it is in this circuit.
+        """
+        if isinstance(what, str):
+            what = _look_up(self.names, what, "value")
+        expression = as_expression(what)
+        node = expression.node
+        for used in ordered([node]):
+            if isinstance(used, Variable) and used not in self.program.offsets:
+                raise NaccError(
+                    f"this expression's {used.name} is not a variable of this circuit",
+                    "Build it from circuit.names, or ask for the value by its name.",
+                )
+        if new:
+            for name in new:
+                _look_up(self.program.data, name, "data")
+            prediction = replay.Prediction(self.program, expression, list(new))
+            node = prediction.node(self._read(new, prediction.needed))
+        at = self.start if point is None else self.pack(point)
+        value: Array = np.array(self.program.values([node], at)[0])[()]
+        return value
+
+    def compile(self, smoothing: float = 0.0, threads: int | None = None) -> Kernel:
+        """The relu kernel, or with a positive `smoothing` the softrelu kernel of that width."""
+        from nacc.codegen.kernel import compile_program
+
+        return compile_program(self.program, smoothing, threads)
+
+    def check(self) -> RuleReport:
+        """Which of the six rules of a neural arithmetic circuit hold."""
+        from nacc.rules import check_rules
+
+        return for_notebooks(check_rules(self.program), "rule_report")
+
+    def analyze(
+        self,
+        *,
+        radius: float = 1.0,
+        smoothing: float | None = None,
+        norm: str | float = "2",
+        time_limit: float | None = None,
+        delta: float | None = None,
+        epsilon: float | None = None,
+        gamma: float | None = None,
+        threads: int | None = None,
+    ) -> BoundReport:
+        """Proven bounds over the box, whose open sides are closed at `radius` from the start."""
+        from nacc.analysis.report import analyze
+
+        report = analyze(
+            self.program,
+            radius=radius,
+            smoothing=smoothing,
+            norm=str(norm),
+            time_limit=time_limit,
+            delta=delta,
+            epsilon=epsilon,
+            gamma=gamma,
+            threads=threads,
+        )
+        return for_notebooks(report, "bound_report")
+
+    def solve(
+        self,
+        delta: float | None = None,
+        epsilon: float = Options.epsilon,
+        method: str = Options.method,
+        start: Point | None = None,
+        time_limit: float | None = None,
+        callback: Callable[[Progress], bool | None] | None = None,
+        *,
+        max_calls: int | None = None,
+        starts: int = Options.starts,
+        feasibility: float = Options.feasibility,
+        threads: int | None = None,
+        seed: int | None = None,
+        **pisgd_options: Any,
+    ) -> Result:
+        """Minimises the circuit, and checks the certificate that the method finds.
+
+        `callback` is given the best point after each iteration, and ends the solve by returning
+        True. Ctrl-C ends it too, and the result then has the status "interrupted".
+        """
+        options = Options(
+            delta=delta,
+            epsilon=epsilon,
+            method=method,
+            start=None if start is None else self.pack(start),
+            max_calls=max_calls,
+            time_limit=time_limit,
+            starts=starts,
+            feasibility=feasibility,
+            threads=threads,
+            stochastic=pisgd_options,
+        )
+        circuit = self if seed is None else self._with_seed(seed)
+        solution = Run(circuit.program, options, callback).finish()
+        return Result(**vars(solution), circuit=circuit, options=options)
+
+    def _with_seed(self, seed: int) -> Circuit:
+        program = replace(self.program, seed=checked_seed(seed))
+        return Circuit.of(program, self.settings, self._origin)
+
+    def plan(
+        self, delta: float | None = None, epsilon: float = Options.epsilon, **pisgd_options: Any
+    ) -> Plan:
+        """The schedule that `pisgd` would follow, with its cost and its guarantee."""
+        from nacc.solvers.pisgd import plan
+
+        return plan(self.program, Options(delta, epsilon, "pisgd", stochastic=pisgd_options))
+
+    def verify(
+        self,
+        result: Result | Record | FilePath,
+        delta: float | None = None,
+        epsilon: float | None = None,
+        feasibility: float | None = None,
+        threads: int | None = None,
+    ) -> Verdict:
+        """Proves or refuses a result or its file, at its own tolerances unless given others."""
+        if isinstance(result, Result):
+            result = result.record()
+        elif not isinstance(result, Record):
+            result = read_record(result)
+        asked = {"delta": delta, "epsilon": epsilon, "feasibility": feasibility}
+        return for_notebooks(verify(self, result, threads, **asked), "verdict")
+
+    def to_networkx(self) -> Any:
+        """The scalar gates, as a networkx graph."""
+        from nacc.rules.gate_view import to_networkx
+
+        return to_networkx(self.program)
+
+
+def checked_seed(seed: int) -> int:
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise NaccError(f"the seed must be a whole number, 0 or more, not {seed!r}")
+    return int(seed)
+
+
+def _look_up(known: Mapping[str, Any], name: str, kind: str) -> Any:
+    if name in known:
+        return known[name]
+    listed = ", ".join(list(known)[:20]) or "none"
+    advice = suggestion(str(name), known) or f"The names are: {listed}."
+    raise NaccError(f"this circuit has no {kind} named {name}", advice)
+
+
+def _masks_keep_their_counts(program: Program) -> bool:
+    """How many elements a mask selects is a shape, which new values can change."""
+    if "masks" not in program.shared:
+        nodes = ordered([*defining_nodes(program), *(each.node for each in program.names.values())])
+        program.shared["masks"] = [node for node in nodes if isinstance(node, Nonzero)]
+    try:
+        program.values(program.shared["masks"])
+    except NaccError:
+        return False
+    return True

@@ -1,0 +1,130 @@
+"""Writes a circuit as a Python module that needs neither its source nor its data files.
+
+The module holds the graph as one JSON string, so nothing that a user wrote can become code.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nacc.errors import NaccError
+from nacc.graph import build, gates
+from nacc.graph import node as nodes
+from nacc.graph.expression import Constraint, Expression
+from nacc.graph.fingerprint import elements, signature
+from nacc.graph.node import Array, Node, Shape
+from nacc.graph.program import Program, make_program
+
+FORMAT = 1
+_LINE = 88
+_GATES = {gate.name: gate for gate in vars(gates).values() if isinstance(gate, gates.Gate)}
+_MODULE = '''\
+"""A compiled circuit, written by `nacc compile`.
+
+value(x) and value_and_grad(x) take a flat point, such as `start`. jitted is value_and_grad for
+@njit code. `circuit` is a nacc.Circuit: circuit.compile(smoothing=1e-3) gives the softrelu variant.
+"""
+
+from nacc.api import restore
+
+circuit = restore(
+{literals}
+)
+dimension, start = circuit.dimension, circuit.start
+kernel = circuit.compile()
+value, value_and_grad, jitted = kernel.value, kernel.value_and_grad, kernel.jitted
+'''
+
+
+def module_text(program: Program) -> str:
+    text = json.dumps(_describe(program), separators=(",", ":"))
+    lines = (f"    {text[at : at + _LINE]!a}" for at in range(0, len(text), _LINE))
+    return _MODULE.format(literals="\n".join(lines))
+
+
+def _describe(program: Program) -> dict[str, Any]:
+    excesses = [constraint.excess.node for constraint in program.constraints]
+    boxes = [side for each in program.variables for side in (each, each.lower, each.upper)]
+    listed = nodes.ordered([program.output, *excesses, *boxes])
+    numbers = {node: number for number, node in enumerate(listed)}
+    starts = dict(zip(program.variables, program.split(program.region.start), strict=True))
+    rows = []
+    for node in listed:
+        row, operands = signature(node), node.operands
+        if isinstance(node, nodes.Variable):
+            row, operands = (
+                [*row, node.name, node.role, _pack(starts[node])],
+                (node.lower, node.upper),
+            )
+        elif isinstance(node, nodes.Data):
+            row += [node.name, _pack(node.value)]
+        elif isinstance(node, nodes.Constant):
+            row += [_pack(node.value)]
+        rows.append([[numbers[operand] for operand in operands], *row])
+    return {
+        "format": FORMAT,
+        "nodes": rows,
+        "output": numbers[program.output],
+        "variables": [numbers[variable] for variable in program.variables],
+        "constraints": [[numbers[each.excess.node], each.equality] for each in program.constraints],
+    }
+
+
+def _pack(array: Array) -> str:
+    return base64.b64encode(elements(array)).decode()
+
+
+def _unpack(text: str, shape: Shape) -> Array:
+    return build.float_array(np.frombuffer(base64.b64decode(text), "<f8").reshape(shape))
+
+
+def read_program(text: str) -> Program:
+    """The program in a module's JSON string."""
+    description = json.loads(text)
+    if description["format"] != FORMAT:
+        raise NaccError("another release of nacc wrote this module", "Run `nacc compile -o` again.")
+    made: list[Node] = []
+    for operands, kind, shape, *details in description["nodes"]:
+        made.append(_node(kind, tuple(shape), [made[number] for number in operands], details))
+    constraints = [
+        Constraint(Expression(made[number]), equality=equality)
+        for number, equality in description["constraints"]
+    ]
+    variables = [made[number] for number in description["variables"]]
+    declared = [each for each in variables if isinstance(each, nodes.Variable)]
+    names = {variable.name: Expression(variable) for variable in declared}
+    program = make_program(Expression(made[description["output"]]), constraints, names)
+    return replace(program, variables=tuple(declared))
+
+
+def _node(kind: str, shape: Shape, operands: list[Node], details: list[Any]) -> Node:
+    match kind, details:
+        case "constant", [packed]:
+            return nodes.Constant(_unpack(packed, shape))
+        case "data", [name, packed]:
+            return nodes.Data(name, _unpack(packed, shape))
+        case "variable", [name, role, packed]:
+            start = nodes.Constant(_unpack(packed, shape))
+            return nodes.Variable(name, role, shape, (operands[0], operands[1]), start)
+        case "map", [gate]:
+            return nodes.Map(_GATES[gate], tuple(operands))
+        case "view", [offset, strides]:
+            return nodes.View(operands[0], shape, offset, tuple(strides))
+        case "reduce", [reduction, axes]:
+            return nodes.Reduce(reduction, operands[0], tuple(axes))
+        case "contract", [left, right, result]:
+            return nodes.Contract(operands[0], operands[1], (left, right, result))
+        case "concat", [axis]:
+            return nodes.Concat(tuple(operands), axis)
+        case "gather", []:
+            return nodes.Gather(operands[0], operands[1])
+        case "positions", [lowest, length]:
+            return nodes.Positions(operands[0], lowest, length)
+        case "nonzero", []:
+            return nodes.Nonzero(operands[0], shape[0])
+    raise NaccError(f"this module holds an unknown node, {kind}", "Run `nacc compile -o` again.")

@@ -1,0 +1,58 @@
+"""The forms in which a user may give a point."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nacc.errors import NaccError
+from nacc.files.results import read_record
+from nacc.graph import build
+from nacc.graph.node import Array
+from nacc.graph.program import Program
+from nacc.solvers.contract import Solution
+
+
+def as_point(program: Program, point: Any) -> Array:
+    if isinstance(point, str | os.PathLike):
+        array = _read(point)
+        try:
+            return as_point(program, array)
+        except NaccError as error:
+            raise NaccError(f"{point}: {error.message}", error.advice) from None
+    if isinstance(point, Mapping):
+        point = _assembled(program, point)
+    flat = program.point(point.x if isinstance(point, Solution) else point)
+    if not np.isfinite(flat).all():
+        raise NaccError(
+            f"the point is not finite at index {np.flatnonzero(~np.isfinite(flat))[0]}",
+            "Give a number for every variable.",
+        )
+    return flat
+
+
+def _read(path: str | os.PathLike[str]) -> Array:
+    from nacc.files.tables import is_table, read_array
+
+    # `nacc solve -o` writes a result under any name.
+    return read_array(path) if is_table(Path(path).name) else read_record(path).x
+
+
+def _assembled(program: Program, values: Mapping[str, Any]) -> Array:
+    point = program.region.start.copy()
+    parts = dict(zip((each.name for each in program.variables), program.split(point), strict=True))
+    for name, value in values.items():
+        if name not in parts:
+            raise NaccError(
+                f"there is no variable named {name}",
+                f"The variables are: {', '.join(list(parts)[:20])}.",
+            )
+        array = build.float_array(value)
+        if array.shape not in (parts[name].shape, ()):
+            raise NaccError(f"{name} has shape {parts[name].shape}, not {array.shape}")
+        parts[name][...] = array
+    return point

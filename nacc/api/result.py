@@ -1,0 +1,84 @@
+"""What a solve returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from nacc.api import settings
+from nacc.files.results import Record, write_record
+from nacc.graph.expression import Expression
+from nacc.graph.node import Array
+from nacc.solvers.contract import Options, Solution
+
+if TYPE_CHECKING:
+    from nacc.api.circuit import Circuit, Replacement
+
+_JSON_KEYS = (
+    *("status", "success", "certified", "message", "fun", "delta", "epsilon", "gradient_norm"),
+    *("violation", "nfev", "nit", "seconds", "checking_seconds", "details", "x"),
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(Solution):
+    """The best point found, with the fields of a SciPy result and with its certificate."""
+
+    circuit: Circuit
+    options: Options = field(default_factory=Options)
+
+    @property
+    def certified(self) -> bool:
+        return self.status == "certified"
+
+    @property
+    def success(self) -> bool:
+        return self.status in ("certified", "finished")
+
+    @property
+    def variables(self) -> dict[str, Array]:
+        """Each variable by name, in its own shape."""
+        return self.circuit.unpack(self.x)
+
+    def value(self, what: str | Expression, new: Mapping[str, Replacement] | None = None) -> Array:
+        """A named value or an expression at the solution; with `new`, on other rows of data."""
+        return self.circuit.value(what, self.x, new)
+
+    def record(self) -> Record:
+        """What the result's file holds."""
+        circuit = self.circuit
+        return Record(
+            x=self.x,
+            fun=self.fun,
+            delta=self.delta,
+            epsilon=self.epsilon,
+            points=self.points,
+            weights=self.weights,
+            circuit=circuit.fingerprint,
+            variables=self.variables,
+            settings={**circuit.settings, **settings.of_solve(self.options)},
+            status=self.status,
+            message=self.message,
+            gradient_norm=self.gradient_norm,
+            violation=self.violation,
+            feasibility=self.options.feasibility,
+            penalty_weights=self.penalty_weights,
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file for `numpy.load` and `nacc verify`. A failure leaves an old file intact."""
+        write_record(path, self.record())
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `nacc solve --json` prints."""
+        return {key: settings.plain(getattr(self, key)) for key in _JSON_KEYS}
+
+    def __repr__(self) -> str:
+        return f"<nacc result: {self.status}, fun={self.fun:.10g}, {self.nfev:,} calls>"
+
+    def _repr_html_(self) -> str:
+        from nacc.reports import notebook
+
+        return notebook.solution(self)

@@ -1,0 +1,98 @@
+"""Holds a stored result against a circuit: its origin, its certificate and its other claims."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nacc.api.settings import as_flags
+from nacc.errors import NaccError
+from nacc.files.results import Record
+from nacc.graph import build
+from nacc.graph.fingerprint import same_function
+from nacc.graph.node import Array, Node
+from nacc.graph.penalty import violations
+from nacc.graph.program import Program
+from nacc.solvers.contract import Options
+from nacc.solvers.validation import check_between
+
+if TYPE_CHECKING:
+    from nacc.api.circuit import Circuit
+    from nacc.certify import Verdict
+
+# The kernels sum in another order than the checker, so their rounding errors are not the same.
+_RELATIVE_SLACK, _RADII = 1e-12, 16
+
+
+def mismatch(circuit: Circuit, record: Record) -> NaccError | None:
+    """Why the record is not one of this circuit and these data, if that is so."""
+    if record.circuit == circuit.fingerprint:
+        return None
+    if same_function(record.circuit, circuit.fingerprint):
+        message = "this result was made with other data"
+    else:
+        message = "this result was made for another circuit, or for data of another shape"
+    theirs, ours = as_flags(record.settings), as_flags(circuit.settings)
+    if theirs == ours:
+        return NaccError(message, "Name the files that were solved, as they were then.")
+    if theirs:
+        return NaccError(message, f"It was solved with {theirs[:500]}: give the same here.")
+    return NaccError(message, "It was solved without --set or --data: leave them out here.")
+
+
+def verify(circuit: Circuit, record: Record, threads: int | None, **asked: float | None) -> Verdict:
+    """`asked` may give a delta, an epsilon and a feasibility in place of the record's."""
+    from nacc.certify import Verdict, check_certificate
+
+    own = Options.feasibility if record.feasibility is None else record.feasibility
+    tolerances = {"delta": record.delta, "epsilon": record.epsilon, "feasibility": own}
+    for name, value in asked.items():
+        if value is not None:
+            check_between(name, value)
+            tolerances[name] = float(value)
+    delta, epsilon, feasibility = tolerances.values()
+    if difference := mismatch(circuit, record):
+        reason = f"{difference.message}. {difference.advice}"
+        return Verdict(False, delta, epsilon, math.inf, reason, math.inf)
+    verdict = check_certificate(
+        *(circuit.program, record.x, record.points, record.weights, delta, epsilon),
+        penalty_weights=record.penalty_weights,
+        feasibility=feasibility,
+        threads=threads,
+    )
+    if verdict.valid and (claim := _false_claim(circuit, record)):
+        return replace(verdict, valid=False, reason=f"the stored {claim} does not belong to x")
+    return verdict
+
+
+def _false_claim(circuit: Circuit, record: Record) -> str | None:
+    program, variables = circuit.program, circuit.unpack(record.x)
+    for name, stored in record.variables.items():
+        if name not in variables or not np.array_equal(stored, variables[name]):
+            return f"var/{name}"
+    if not _is_value(program, program.output, record.x, record.fun):
+        return f"fun, {record.fun!r},"
+    worst = build.reduce(
+        "max", build.concat([build.constant([0.0]), *violations(program)], 0), (0,)
+    )
+    if record.violation is not None and not _is_value(program, worst, record.x, record.violation):
+        return f"violation, {record.violation!r},"
+    return None
+
+
+def _is_value(program: Program, node: Node, x: Array, claimed: float) -> bool:
+    """Whether rounding can explain the gap between a claim and a scalar's value at x."""
+    from nacc.certify import balls, circuit, refusal, sweep
+
+    try:
+        with np.errstate(all="ignore"):
+            checked = circuit.Circuit(program, node, program.fixed_values([node]))
+            value = balls.FINE.finite(sweep.Sweep(checked, balls.FINE, x[None]).value)
+        lower, upper = (end.item() for end in value.interval())
+    except refusal.UndecidedError:
+        lower = upper = float(program.values([node], x)[0])
+    slack = _RADII * (upper - lower) + _RELATIVE_SLACK * abs(upper)
+    return bool(lower - slack <= claimed <= upper + slack)
