@@ -51,12 +51,12 @@ def _modulo(call: Call) -> Expression:
 
 
 def _power(call: Call) -> Expression:
-    call.constant(1)
+    exponents = call.fixed(1)
     if not call.tensor(0).live:
-        result = functions.power(call[0], call[1])
+        result = functions.power(call[0], exponents)
         return _truncated(result) if call.whole else result
     exponent = call.scalar(1)
-    base = functions.reshape(call[0], (1,) * (call[1].ndim - call[0].ndim) + call[0].shape)
+    base = functions.reshape(call[0], (1,) * (exponents.ndim - call[0].ndim) + call[0].shape)
     if not (2 * exponent).is_integer():
         return functions.exp(exponent * functions.log(base))
     if not exponent.is_integer():
@@ -79,9 +79,9 @@ def _comparison(gate: gates.Gate, *, swap: bool = False) -> Operator:
 
 
 def _where(call: Call) -> Expression:
-    call.constant(0)
+    mask = call.fixed(0)
     call.whole = call.tensor(1).whole
-    return functions.add(call[0] * call[1], (1.0 - call[0]) * call[2])
+    return functions.add(mask * call[1], (1.0 - mask) * call[2])
 
 
 def _cast(call: Call) -> Expression:
@@ -189,7 +189,6 @@ def _reduce_product(call: Call) -> Expression:
     everything = None if not call.attribute("noop_with_empty_axes", 0) else ()
     with np.errstate(all="ignore"):
         product = value.prod(axes or everything, keepdims=bool(call.attribute("keepdims", 1)))
-    call.store.reserve(value.size)
     return as_expression(product)
 
 

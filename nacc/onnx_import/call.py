@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nacc import limits
 from nacc.errors import NaccError
 from nacc.graph import build
+from nacc.graph.evaluate import evaluate
 from nacc.graph.expression import Expression
 from nacc.graph.node import Array, Node, Shape
 from nacc.onnx_import.network import Store
 
 SUPPORTED = "docs/onnx.md lists what is supported."
+_MOST_SETTINGS = 1 << 12
 
 
 class Tensor(NamedTuple):
@@ -73,15 +74,19 @@ class Call:
     def inputs(self) -> list[Expression]:
         return [self[position] for position in range(len(self.tensors))]
 
-    def constant(self, position: int) -> Array:
-        tensor = self.tensor(position)
-        value = None if tensor.live else build.constant_value(tensor.node)
-        if value is None:
+    def fixed(self, position: int) -> Expression:
+        """An input that may not depend on the network's own."""
+        if self.tensor(position).live:
             raise NaccError(
                 f"its input {position} must be a constant, and depends on the network's input",
                 SUPPORTED,
             )
-        return value
+        return self[position]
+
+    def constant(self, position: int) -> Array:
+        """The value of a small fixed input, such as a shape."""
+        build.check_size(self.fixed(position).shape, _MOST_SETTINGS)
+        return evaluate([self.tensor(position).node])[0]
 
     def scalar(self, position: int) -> float:
         value = self.constant(position)
@@ -106,7 +111,7 @@ class Call:
         if position is not None and self.has(position):
             numbers = self.constant(position)
         numbers = np.ravel(numbers)
-        if numbers.size > limits.AXES**3 or not np.isfinite(numbers).all() or (numbers % 1).any():
+        if numbers.size > _MOST_SETTINGS or not np.isfinite(numbers).all() or (numbers % 1).any():
             raise NaccError(f"its {name} must be a short list of whole numbers")
         return tuple(map(int, numbers))
 

@@ -119,9 +119,7 @@ def _split(call: Call) -> list[Expression]:
 
 
 def _gather(call: Call) -> Expression:
-    z, axis = call[0], call.axis(0, call[0].ndim)
-    call.constant(1)
-    return _along(z, axis, call[1])
+    return _along(call[0], call.axis(0, call[0].ndim), call.fixed(1))
 
 
 def _tile(call: Call) -> Expression:

@@ -21,7 +21,7 @@ from nacc.graph.node import (
 )
 from nacc.graph.program import Program
 from nacc.reports.numbers import nearest
-from nacc.reports.text import counted, shape_text, shortened
+from nacc.reports.text import counted, shaped
 
 MOST_BOXES = 18
 MOST_VARIABLES = 10
@@ -78,13 +78,14 @@ def kind_of(node: Node) -> str:
 
 def fixed_name(node: Node, names: Mapping[Node, str]) -> str:
     """A fixed operand, by its name, else its value, else its shape."""
+    whole = node
     while isinstance(node, View) and node not in names:
         node = node.operands[0]
     if node in names:
-        return names[node]
+        return names[node] + ("[…]" if whole.size < node.size else "")
     if isinstance(node, Constant) and node.size == 1:
         return nearest(node.value.item())
-    return f"[{shape_text(node.shape)}]"
+    return shaped("", node.shape) or "fixed"
 
 
 def outline(program: Program) -> Outline:
@@ -96,10 +97,12 @@ def outline(program: Program) -> Outline:
     sources = _variable_groups(variables)
     boxes = [_variable_box(group) for group in sources]
     boxes += [_stretch_box(stretch, names) for stretch in stretches]
-    home = {node: at for at, group in enumerate([*sources, *stretches]) for node in group}
-    arrows = set()
+    groups: list[Sequence[Node]] = [*sources, *stretches]
+    home = {node: at for at, group in enumerate(groups) for node in group}
+    arrows: set[tuple[int, int]] = set()
     for node in nodes:
-        home.setdefault(node, home.get(node.operands[0], 0) if node.operands else 0)
+        if node not in home:
+            home[node] = home[node.operands[0]]
         arrows.update((home[each], home[node]) for each in node.operands if each.varies)
     for box, ends in _results(program):
         arrows.update((home[end], len(boxes)) for end in ends if end.varies)
@@ -167,7 +170,7 @@ def _variable_box(group: list[Variable]) -> Box:
     title, role = ", ".join(variable.name for variable in group[:20]), group[0].role
     if len(group) > 1:
         return Box("variable", title, counted(len(group), f"{role} variable"))
-    return Box("variable", title, f"{role}, {shape_text(group[0].shape)}")
+    return Box("variable", shaped(title, group[0].shape), role)
 
 
 def _stretch_box(stretch: list[Node], names: Mapping[Node, str]) -> Box:
@@ -175,12 +178,12 @@ def _stretch_box(stretch: list[Node], names: Mapping[Node, str]) -> Box:
     if len(stretch) <= 4:
         title = " → ".join(_formula(step, names) for step in stretch)
     else:
-        counts = Counter(map(operation_name, stretch)).most_common()
-        title = ", ".join(f"{count:,} {name}" for name, count in counts[:12])
+        counts = Counter(operation_name(step) for step in stretch if not isinstance(step, View))
+        listed = (f"{name} ({count:,})" for name, count in counts.most_common())
+        title = ", ".join(listed) or "slices"
     lines = sorted(set(map(_line, stretch)) - {0})
     where = [f"lines {lines[0]}-{lines[-1]}"] if len(lines) > 1 else [f"line {at}" for at in lines]
-    value = f"{shortened(names[last], 16)}: " if last in names else ""
-    detail = ", ".join([value + shape_text(last.shape), *where])
+    detail = ", ".join(filter(None, [shaped(names.get(last, ""), last.shape), *where]))
     return Box(
         next((kind for kind in ("kink", "smooth") if kind in kinds), "linear"), title, detail
     )

@@ -51,14 +51,13 @@ def line_plot(
     with np.errstate(all="ignore"):
         heights = [np.asarray(each.values, dtype=np.float64) for each in series]
         heights = [np.log10(values) for values in heights] if logarithmic else heights
-    drawn = [np.flatnonzero(np.abs(values) < _LARGEST) for values in heights]
+    drawn = [_drawable(values) for values in heights]
     every = np.concatenate([values[kept] for values, kept in zip(heights, drawn, strict=True)])
     if not every.size:
         return None
     x_ticks, y_ticks = _ticks(x, whole=True), _ticks(every, whole=logarithmic)
     curves = []
     for (name, style, _, hints), values, kept in zip(series, heights, drawn, strict=True):
-        kept = _thinned(kept)
         across = _pixels(x[kept], x_ticks, LEFT, RIGHT)
         down = _pixels(values[kept], y_ticks, BOTTOM, TOP)
         described = [hints[at] if hints else "" for at in kept]
@@ -75,10 +74,11 @@ def line_plot(
     )
 
 
-def _thinned(positions: np.ndarray[tuple[int, ...], np.dtype[np.intp]]) -> Sequence[int]:
-    """Evenly spread, with the first and the last."""
+def _drawable(values: Array) -> list[int]:
+    """The positions of the finite values, thinned evenly but for the first and the last."""
+    positions = np.flatnonzero(np.abs(values) < _LARGEST)
     chosen = np.linspace(0, len(positions) - 1, min(len(positions), MOST_POINTS))
-    return list(positions[chosen.round().astype(int)])
+    return [int(positions[round(at)]) for at in chosen]
 
 
 def _ticks(values: Array, *, whole: bool) -> Array:
@@ -89,7 +89,7 @@ def _ticks(values: Array, *, whole: bool) -> Array:
     decade = 10.0 ** math.floor(math.log10(rough))
     step = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= rough)
     first = math.floor(lowest / step)
-    return np.arange(first, max(math.ceil(highest / step), first + 1) + 1) * step
+    return np.arange(first, max(math.ceil(highest / step), first + 1) + 1, dtype=np.float64) * step
 
 
 def _pixels(values: Array, ticks: Array, first: int, last: int) -> list[float]:

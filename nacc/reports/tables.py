@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from nacc.graph.node import Array
 from nacc.graph.program import Program
 from nacc.reports.numbers import at_least, at_most, inward, nearest, outward
-from nacc.reports.text import counted, printable, shape_text, shortened
+from nacc.reports.text import counted, printable, shaped, shortened
 
 if TYPE_CHECKING:
     from nacc.analysis.results import BoundReport, NamedBounds, Recursive
+    from nacc.analysis.smoothing import SmoothingPlan
 
 MOST_ROWS = 200
 _NONE = "-"
@@ -97,48 +98,80 @@ def remarks(report: BoundReport) -> list[str]:
     return list(map(printable, sentences))
 
 
-_NAME_COLUMNS: dict[str, Callable[[NamedBounds], str]] = {
-    "line": lambda named: _line(named.line),
-    "shape": lambda named: shape_text(named.shape),
-    "range": lambda named: outward(*named.range),
-    "range attained": lambda named: _attained_range(named.range_attained),
-    "Lipschitz": lambda named: at_least(named.lipschitz),
-    "attained": lambda named: _attained(named.lipschitz_attained),
-    "recursive": lambda named: at_least(named.recursive.lipschitz),
-    "smoothness": lambda named: at_least(named.smoothness),
-    "distance": lambda named: at_least(named.distance),
-    "on/off/unstable": lambda named: "/".join(map(str, named.relus)),
-}
+def details(report: BoundReport, most_names: int = MOST_ROWS) -> list[Table]:
+    """The tables that follow the summary, less those with nothing to say."""
+    names, left = report.names[:most_names], len(report.names) - most_names
+    rest = f" The JSON report has the other {counted(left, 'name')}." if left > 0 else ""
+    plan = [_smoothing_plan(report.plan)] if report.plan else []
+    others = (_named_ranges(names), _named_slopes(names, rest), _growth(report))
+    return [*plan, *(table for table in others if table.rows)]
 
 
-def named_values(
-    report: BoundReport, columns: Sequence[str] = tuple(_NAME_COLUMNS), most: int = MOST_ROWS
-) -> Table:
+def _named_ranges(names: Sequence[NamedBounds]) -> Table:
     rows = [
-        [shortened(named.name, 32), *(_NAME_COLUMNS[column](named) for column in columns)]
-        for named in report.names[:most]
+        [
+            shaped(named.name, named.shape),
+            _line(named.line),
+            outward(*named.range),
+            _attained_range(named.range_attained),
+            "/".join(map(str, named.relus)),
+        ]
+        for named in names
     ]
-    caption = "Bounds hold for every element. The relus are those that the value reads."
-    if len(report.names) > most:
-        caption += f" The JSON report has the other {len(report.names) - most:,} names."
-    return Table("Named values", ("name", *columns), "c" + "n" * len(columns), rows, caption)
+    return Table(
+        "Ranges of named values",
+        ("name", "line", "proven", "attained", "relus"),
+        "cnnnn",
+        rows,
+        "The relus that a value reads are counted as on/off/unstable.",
+    )
 
 
-def growth(report: BoundReport) -> Table:
+def _named_slopes(names: Sequence[NamedBounds], rest: str) -> Table:
     rows = [
-        [_line(each.line), nearest(each.factor, 3), at_least(each.lipschitz), text]
+        [
+            shaped(named.name, ()),
+            at_least(named.lipschitz),
+            _attained(named.lipschitz_attained),
+            *map(at_least, (named.recursive.lipschitz, named.smoothness, named.distance)),
+        ]
+        for named in names
+    ]
+    return Table(
+        "Slopes of named values",
+        ("name", "Lipschitz", "attained", "recursive", "smoothness", "distance"),
+        "cnnnnn",
+        rows,
+        f"Each bound holds for every element of the value.{rest}",
+    )
+
+
+def _growth(report: BoundReport) -> Table:
+    rows = [
+        [
+            _line(each.line),
+            nearest(each.factor, 3),
+            at_least(each.lipschitz),
+            shortened(each.text.strip(), 100),
+        ]
         for each in report.growth[:5]
-        for text in [shortened(each.text.strip(), 100)]
     ]
-    headers = ("line", "factor", "to", "source")
+    headers = ("line", "factor", "bound", "source")
     return Table("Where the Lipschitz bound grows most", headers, "nnnc", rows)
 
 
-def smoothing_plan(report: BoundReport) -> Table:
-    plan, rows = report.plan, []
-    if plan and plan.width is not None:
-        rows.append(["width", at_most(plan.width)])
-    return Table("Smoothing plan", (), "tn", rows, printable(plan.note) if plan else "")
+def _smoothing_plan(plan: SmoothingPlan) -> Table:
+    rows = []
+    if plan.width is not None:
+        rows = [
+            ["largest width", at_most(plan.width)],
+            ["float64 resolves it", "yes" if plan.resolved else "no"],
+            ["displacement of points", at_least(plan.displacement)],
+            ["error in the gradient", at_least(plan.gradient_error)],
+            ["error in the value", at_least(plan.distance)],
+            ["calls in the worst case", at_least(plan.worst_case_calls, 3)],
+        ]
+    return Table("Smoothing plan", (), "tn", rows, printable(plan.note))
 
 
 def _elements(values: Array, most: int = 8) -> str:
@@ -153,18 +186,17 @@ def attained_points(report: BoundReport) -> Table:
         if key in report.points and (key != "lipschitz_euclidean" or report.norm == "inf")
     ]
     caption = "The JSON report has these points in full."
-    return Table("Where the values are attained", (), "tc", rows, caption if rows else "")
+    return Table("Where the values are attained", (), "tc", rows, caption)
 
 
 def variables(program: Program, point: Array) -> Table:
     shown = list(zip(program.variables, program.split(point), strict=True))[:MOST_ROWS]
     rows = [
-        [shortened(variable.name, 32), shape_text(variable.shape), _elements(values)]
-        for variable, values in shown
+        [shaped(variable.name, variable.shape), _elements(values)] for variable, values in shown
     ]
     left = len(program.variables) - len(rows)
     caption = f"The result file has the other {left:,}." if left else ""
-    return Table("The point", ("variable", "shape", "values"), "cnc", rows, caption)
+    return Table("The point", (), "cc", rows, caption)
 
 
 def gate_counts(gates: Mapping[str, int]) -> str:

@@ -14,20 +14,13 @@ from nacc.reports import tables
 if TYPE_CHECKING:
     from nacc.analysis.results import BoundReport
 
-# What fits in 80 columns and on about a screen.
-_NAME_COLUMNS = ("range", "Lipschitz", "attained", "on/off/unstable")
 _MOST_NAMES = 30
 
 
 def bound_report(report: BoundReport) -> RenderableType:
-    parts = [*_section(tables.summary(report)), *map(Text, tables.remarks(report))]
-    for table in (
-        tables.named_values(report, _NAME_COLUMNS, _MOST_NAMES),
-        tables.growth(report),
-        tables.smoothing_plan(report),
-    ):
-        if table.rows or (report.plan and not table.headers):
-            parts += [Text(), *_section(table)]
+    parts = [*_section(tables.summary(report)), Text(), *map(Text, tables.remarks(report))]
+    for table in tables.details(report, _MOST_NAMES):
+        parts += [Text(), *_section(table)]
     return Group(*parts)
 
 
@@ -41,5 +34,5 @@ def _section(table: tables.Table) -> list[RenderableType]:
         grid.add_column(Text(header), justify="right" if kind == "n" else "left", overflow="fold")
     for row in table.rows:
         grid.add_row(*map(Text, row))
-    caption = [Text(table.caption, "dim")] if table.caption else []
-    return [Text(table.title, "bold"), grid, *caption]
+    caption = [Text(table.caption, "dim" if table.headers else "")] if table.caption else []
+    return [Text(table.title, "bold"), *[grid] * bool(table.rows), *caption]

@@ -23,4 +23,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def shape_text(shape: Shape) -> str:
-    return "\N{MULTIPLICATION SIGN}".join(map(str, shape)) or "scalar"
+    return "\N{MULTIPLICATION SIGN}".join(map(str, shape))
+
+
+def shaped(name: str, shape: Shape) -> str:
+    """A name, followed by its shape unless it is a scalar."""
+    return shortened(name, 24) + (f"[{shape_text(shape)}]" if shape else "")
