@@ -1,0 +1,145 @@
+"""A circuit as a network of scalar units, each a function of one weighted sum of earlier units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+
+from nacc.graph.node import Array
+
+Indices = NDArray[np.int64]
+
+
+class Kind(IntEnum):
+    """What a unit does to its argument."""
+
+    SOURCE = 0  # Has no argument: an input, or the number 1 that carries constant terms.
+    LINK = 1  # The identity, for a sum with several readers.
+    RESULT = 2  # The identity, for a sum whose bounds are wanted in every box.
+    SCALE = 3  # Multiplies by an unknown number in a given interval.
+    RELU = 4
+    ABS = 5
+    # A product is a pair of units that are always read together, one for each factor. The left
+    # holds the product and the right holds 0.
+    LEFT = 6
+    RIGHT = 7
+    SQUARE = 8
+    RECIPROCAL = 9
+    SOFTPLUS = 10
+    EXP = 11
+    LOG = 12
+    SQRT = 13
+    TANH = 14
+    SIGMOID = 15
+    SIN = 16
+    COS = 17
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Units in order of level: a unit reads only lower levels.
+
+    Entry k adds `weights[k]` times unit `columns[k]` to the argument of unit `rows[k]`. Entries are
+    sorted by row, and repeats are kept apart so that no weight suffers cancellation: each is exact
+    but for at most `roundings` roundings.
+    """
+
+    kinds: Indices
+    levels: Indices
+    rows: Indices
+    columns: Indices
+    weights: Array
+    roundings: int
+
+    @property
+    def size(self) -> int:
+        return len(self.kinds)
+
+    @cached_property
+    def starts(self) -> Indices:
+        """Where each unit's entries begin."""
+        return np.searchsorted(self.rows, np.arange(self.size + 1))
+
+    @cached_property
+    def spans(self) -> list[tuple[int, int]]:
+        """The first unit of each level, and the one after its last."""
+        changes = np.flatnonzero(np.diff(self.levels)) + 1
+        return list(pairwise([0, *changes.tolist(), self.size]))
+
+    @cached_property
+    def curved(self) -> list[dict[Kind, Indices]]:
+        """For each level, its units that are not piecewise linear."""
+        return [
+            {
+                Kind(kind): first + np.flatnonzero(self.kinds[first:last] == kind)
+                for kind in sorted(set(self.kinds[first:last].tolist()))
+                if kind >= Kind.LEFT
+            }
+            for first, last in self.spans
+        ]
+
+    @cached_property
+    def error(self) -> float:
+        """Bounds the relative error of any sum along a row, a column or the units, twice over."""
+        longest = max(np.diff(self.starts).max(), np.bincount(self.columns, minlength=1).max())
+        return float((longest + self.size + self.roundings + 16) * np.finfo(np.float64).eps)
+
+    def block(self, first: int, last: int) -> coo_array:
+        """The weights that the units from `first` to `last` give to those before them."""
+        chosen = slice(self.starts[first], self.starts[last])
+        places = (self.rows[chosen] - first, self.columns[chosen])
+        return coo_array((self.weights[chosen], places), shape=(last - first, first))
+
+
+def sorted_network(
+    kinds: Indices, levels: Indices, rows: Indices, columns: Indices, weights: Array, roundings: int
+) -> tuple[Network, Indices]:
+    """A network from units and entries in any order, and the number that each unit has in it."""
+    order = np.argsort(levels, kind="stable")
+    numbers = np.empty_like(order)
+    numbers[order] = np.arange(len(order))
+    entries = np.argsort(numbers[rows], kind="stable")
+    renumbered = (numbers[rows[entries]], numbers[columns[entries]], weights[entries])
+    return Network(kinds[order], levels[order], *renumbered, roundings), numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Reverse:
+    """The reverse sweep of a network, as another network.
+
+    Unit `mirror[i]` has the adjoint of unit i as its argument, and scales it by i's slope.
+    `squares` sums the squares of the gradient, and `magnitudes` sums its absolute values.
+    """
+
+    network: Network
+    mirror: Indices
+    squares: int
+    magnitudes: int
+
+
+def reverse(network: Network, dimension: int, output: int) -> Reverse:
+    """Nothing may read `output`. The inputs come first, and then the number 1."""
+    count, top = network.size, int(network.levels[-1])
+    kinds = np.full(count, Kind.SCALE)
+    kinds[[dimension, output]] = Kind.SOURCE
+    kinds[:dimension] = Kind.RESULT
+    inputs = np.arange(dimension)
+    measures = np.repeat([Kind.SQUARE, Kind.ABS, Kind.RESULT], [dimension, dimension, 2])
+    terms = count + np.arange(2 * dimension)
+    totals = count + 2 * dimension + np.repeat([0, 1], dimension)
+    varying = network.columns != dimension
+    mirrored, numbers = sorted_network(
+        np.concatenate([kinds, measures]),
+        np.concatenate([top - network.levels, top + 1 + (measures == Kind.RESULT)]),
+        np.concatenate([network.columns[varying], terms, totals]),
+        np.concatenate([network.rows[varying], inputs, inputs, terms]),
+        np.concatenate([network.weights[varying], np.ones(4 * dimension)]),
+        network.roundings,
+    )
+    return Reverse(mirrored, numbers[:count], int(numbers[-2]), int(numbers[-1]))
