@@ -1,0 +1,1 @@
+"""Value and gradient in nacc beside JAX, PyTorch, CasADi and NumPy: python -m benchmarks.kernels"""
