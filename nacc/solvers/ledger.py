@@ -46,7 +46,7 @@ class Ledger:
             return "budget"
         return None
 
-    def run(self, method: Method, program: Program, **changes: Any) -> Solution:
+    def run(self, method: Method, program: Program, /, **changes: Any) -> Solution:
         """Runs the method, with changed options, on what is left of the budget."""
         options, began = replace(self.options, **changes), self.seconds
         if options.max_calls is not None:

@@ -6,22 +6,18 @@ Every draw is a hash of a key and a counter, so a run does not depend on how it 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy import float32, int32, uint64
 from numpy.typing import NDArray
 
 from nacc.codegen.jitted import call_oracle
 from nacc.graph.node import Array
+from nacc.solvers.deterministic.loops.compiler import entry, inner
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Normals = NDArray[np.float32]
 
-# Normals are drawn this many at a time or more, so that a few variables still fill whole vectors.
-NORMALS_BLOCK = 1024
 _ROOT_HALF_BITS = int(float32(math.sqrt(0.5)).view(int32))
 # Taylor series in the square of the argument, highest power first, good to single precision.
 _SINE = tuple(float32((-1) ** k / math.factorial(2 * k + 1)) for k in range(5, -1, -1))
@@ -61,13 +57,27 @@ class State(NamedTuple):
     previous: Array
     total: Array
     figures: Array
+    point: Array
+    gradient: Array
+    normals: Normals
 
 
-def _compiled(function: Function) -> Function:
-    return cast(Function, njit(cache=True, nogil=True, error_model="numpy")(function))
+def new_state(problem: Problem, start: Array) -> State:
+    size = start.size
+    # Normals come in whole vectors, and for many samples at once if the variables are few.
+    normals = (size + 2) * max(1, 1024 // (size + 2))
+    return State(
+        x=start.copy(),
+        previous=start.copy(),
+        total=np.zeros(size),
+        figures=np.zeros(3),
+        point=np.empty(size + problem.table.shape[1]),
+        gradient=np.empty(size),
+        normals=np.empty((normals + 15) // 16 * 16, float32),
+    )
 
 
-@_compiled
+@inner
 def _hash(key: int, counter: int) -> np.uint64:
     """SplitMix64, read at any position."""
     bits = uint64(key) + uint64(counter) * uint64(0x9E3779B97F4A7C15)
@@ -76,7 +86,7 @@ def _hash(key: int, counter: int) -> np.uint64:
     return bits ^ (bits >> uint64(31))
 
 
-@_compiled
+@inner
 def _series(coefficients: tuple[np.float32, ...], square: np.float32) -> np.float32:
     total = coefficients[0]
     for coefficient in coefficients[1:]:
@@ -84,7 +94,7 @@ def _series(coefficients: tuple[np.float32, ...], square: np.float32) -> np.floa
     return total
 
 
-@_compiled
+@inner
 def _logarithm(number: np.float32) -> np.float32:
     bits = float32(number).view(int32)
     exponent = int32(bits - _ROOT_HALF_BITS) >> 23
@@ -94,7 +104,7 @@ def _logarithm(number: np.float32) -> np.float32:
     return float32(int32(exponent)) * float32(math.log(2)) + artanh + artanh
 
 
-@_compiled
+@inner
 def fill_normals(key: int, block: int, normals: Normals) -> None:
     """The Box-Muller transform, with no branch or library call, so that it runs on vectors."""
     pairs = normals.size // 2
@@ -110,14 +120,14 @@ def fill_normals(key: int, block: int, normals: Normals) -> None:
         sines[pair] = radius * angle * _series(_SINE, angle * angle)
 
 
-@_compiled
+@inner
 def perturb(x: Array, sigma: float, normals: Normals, point: Array) -> None:
     """Writes x plus a uniform point of the ball, from d + 2 normals.
 
     Dropping two coordinates of a uniform point of the sphere leaves a uniform point of the ball.
     """
     # A sum of whole numbers runs on vectors and is the same in any order. It is rounded up.
-    squares = normals.size
+    squares = np.int64(normals.size)
     for at in range(normals.size):
         squares += int32(normals[at] * normals[at] * float32(2.0**24))
     scale = sigma * (2.0**12 - 2.0**-11) / math.sqrt(squares)
@@ -125,17 +135,17 @@ def perturb(x: Array, sigma: float, normals: Normals, point: Array) -> None:
         point[at] = x[at] + scale * normals[at]
 
 
-@_compiled
+@inner
 def _project(problem: Problem, point: Array) -> None:
     lower, upper = problem.lower, problem.upper
     for at in range(lower.size):
         point[at] = min(max(point[at], lower[at]), upper[at])
 
 
-@_compiled
+@inner
 def _step(state: State, size: float) -> None:
     """Moves against the batch's sum, or takes the last step back if the batch is not finite."""
-    x, previous, total, figures = state
+    x, previous, total, figures = state.x, state.previous, state.total, state.figures
     faults = int(not abs(figures[0]) < math.inf)
     for at in range(x.size):
         faults += not abs(x[at] - size * total[at]) < math.inf
@@ -149,15 +159,13 @@ def _step(state: State, size: float) -> None:
             x[at] -= size * total[at]
 
 
-@_compiled
+@entry
 def advance(problem: Problem, run: Run, state: State, first: int, stop: int) -> float:
     """Takes the samples from `first` to `stop`, and returns the sum of their values."""
-    x, _, total, figures = state
+    x, _, total, figures, point, gradient, normals = state
     table, dimension, width = problem.table, x.size, x.size + 2
-    point, gradient = np.empty(dimension + table.shape[1]), np.empty(dimension)
     row_data = point[dimension:]
-    per_block = max(1, NORMALS_BLOCK // width)
-    normals = np.empty((per_block * width + 63) // 64 * 64, float32)
+    per_block = normals.size // width
     block, slot = divmod(first, per_block)
     step, taken = divmod(first, run.batch)
     values = 0.0
@@ -189,7 +197,7 @@ def advance(problem: Problem, run: Run, state: State, first: int, stop: int) -> 
     return values
 
 
-@_compiled
+@inner
 def _length(vector: Array) -> float:
     squares = 0.0
     for element in vector:

@@ -65,10 +65,8 @@ def find_rows(program: Program) -> Rows:
     """The longest axis of data that the function sums over, or else the function as one row."""
     if "rows" not in program.shared:
         losses = _losses(program.output)
-        if losses is None:
-            losses, output, parameters = build.reshape(program.output, (1,)), program.output, {}
-        else:
-            output, parameters = one_row(losses)
+        output, parameters = one_row(losses) if losses else (program.output, {})
+        losses = losses or build.reshape(output, (1,))
         work = PERTURBATION_WORK * program.dimension + sum(map(_work, circuit_nodes([output])))
         program.shared["rows"] = Rows(losses, output, parameters, work)
     rows: Rows = program.shared["rows"]

@@ -12,7 +12,7 @@ from nacc.graph.node import Array
 from nacc.graph.program import Program
 from nacc.solvers.contract import Progress, Status
 from nacc.solvers.ledger import Ledger
-from nacc.solvers.pisgd.loop import Problem, Run, State, advance
+from nacc.solvers.pisgd.loop import Problem, Run, State, advance, new_state
 from nacc.solvers.pisgd.rows import Rows
 
 STRETCH_WORK, LONGEST_STRETCH = 10**7, 1 << 15
@@ -91,7 +91,7 @@ class Runner:
 
     def _take(self, start: Array, run: Run, steps: int, *, watched: bool = False) -> State:
         ledger = self.ledger
-        state = State(start.copy(), start.copy(), np.zeros(start.size), np.zeros(3))
+        state = new_state(self._problem, start)
         done, samples = 0, steps * run.batch
         while done < samples:
             if status := ledger.ending():

@@ -1,0 +1,235 @@
+"""Solves a constrained program in rounds, each of which minimises an exact penalty function.
+
+Between rounds the weights rise if they were too light and fall if they were needlessly heavy.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nacc.certify import check_certificate
+from nacc.graph.node import Array
+from nacc.graph.penalty import penalized
+from nacc.graph.program import Program, Region
+from nacc.solvers.contract import Monitor, Options, Solution, Status
+from nacc.solvers.deterministic import minimize_program
+from nacc.solvers.ledger import Ledger
+from nacc.solvers.penalties import Gauge, Sample
+
+MOST_ROUNDS, MOST_TRIMS = 60, 4
+# A weight starts at this multiple of the one that would just balance the objective's slope.
+FIRST_MARGIN = 2.0
+# A weight is cut to MARGIN times its need once it is over SURPLUS times that need.
+MARGIN, SURPLUS = 2.0, 10.0
+FIRST_RAISE, LARGEST_RAISE = 4.0, 100.0
+# The constraints count as infeasible once weights have grown this much with no less violation.
+FUTILE_GROWTH = 1e8
+# Distances relative to the start's size: of the first fence, and of a point that has run away.
+FIRST_FENCE, FAR = 4.0, 1e6
+FENCE_RATIO = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Fenced(Program):
+    """A program in a smaller box, in which even a penalty that is unbounded below has a minimum."""
+
+    fence: Region | None = None
+
+    @cached_property
+    def region(self) -> Region:
+        assert self.fence is not None
+        return self.fence
+
+
+def minimize_constrained(program: Program, options: Options, monitor: Monitor) -> Solution:
+    """`options` are resolved."""
+    return _Search(program, Ledger(options, monitor)).run()
+
+
+class _Search:
+    def __init__(self, program: Program, ledger: Ledger) -> None:
+        options = ledger.options
+        assert options.start is not None
+        assert options.delta is not None
+        self.program, self.ledger, self.options = program, ledger, options
+        self.gauge = Gauge(program, options.threads)
+        self.start, self.delta, self.asked_delta = options.start, options.delta, options.delta
+        self.size = max(1.0, math.hypot(*self.start))
+        self.seen = [self.gauge.sample(self.start)]
+        objective_slope, slopes = self.gauge.slopes(self.start, self.size / 10)
+        self.scales = np.where(slopes > 0, slopes, 1.0)
+        self.weights = FIRST_MARGIN * (objective_slope or 1.0) / self.scales
+        self.too_light = np.zeros(slopes.size)
+        self.fence = math.inf
+        self.next_fence = FIRST_FENCE * self.size
+        self.futile_growth = 1.0
+        self.least_shortfall = math.inf
+        self.trims = 0
+        self.certified: Solution | None = None
+
+    def run(self) -> Solution:
+        status: Status | None = None
+        for _ in range(MOST_ROUNDS):
+            solution = self._minimize()
+            if status := self._adjust(solution) or self.ledger.ending():
+                break
+        tolerance, certified = self.options.feasibility, self.certified
+        best = min(self.seen, key=lambda each: (max(each.violation, tolerance), each.objective))
+        # An earlier round's certificate stands unless a later round found a clearly lower point.
+        if certified and status not in ("unbounded", "interrupted"):
+            allowance = self.options.epsilon * max(1.0, abs(best.objective))
+            if status == "certified" or certified.fun <= best.objective + allowance:
+                return self._checked(certified)
+        return self._uncertified(solution, best, status or "stalled")
+
+    def _minimize(self) -> Solution:
+        program = penalized(self.program, self.weights)
+        if self.fence < math.inf:
+            lower, upper, _ = self.program.region
+            sides = (np.clip(self.start + side * self.fence, lower, upper) for side in (-1, 1))
+            parts = {each.name: getattr(program, each.name) for each in fields(program)}
+            program = _Fenced(**parts, fence=Region(next(sides), next(sides), self.start))
+        # Heavy weights that only test for feasibility would ask for more digits than there are.
+        epsilon = self.options.epsilon * max(1.0, self.futile_growth / LARGEST_RAISE)
+        solution = self.ledger.run(
+            minimize_program, program, start=self.start, delta=self.delta, epsilon=epsilon
+        )
+        return replace(solution, penalty_weights=self.weights)
+
+    def _adjust(self, solution: Solution) -> Status | None:
+        """Prepares the next round, or says how the solve ends."""
+        sample, before = self.gauge.sample(solution.x), self.gauge.sample(self.start)
+        violated = sample.violations > self.options.feasibility
+        moved = float(np.abs(sample.x - self.start).max())
+        at_fence = moved >= self.fence - 2 * self.delta
+        escaped = at_fence or solution.status == "unbounded" or moved > FAR * self.size
+        if escaped and violated.any() and self._shortfall(sample) >= self._shortfall(before):
+            if self.fence < math.inf or self.next_fence < FAR * self.size:
+                self.fence = self.next_fence
+                return self._raise_weights(violated, math.inf)
+            return "unbounded"
+        self.seen.append(sample)
+        self.start = sample.x
+        if solution.status in ("budget", "interrupted", "unbounded"):
+            return solution.status
+        if at_fence:
+            self.next_fence *= FENCE_RATIO
+            self.fence = self.next_fence if self.next_fence < FAR * self.size else math.inf
+            self.futile_growth = 1.0
+            return None
+        distance = max(self.delta, 1e-9 * math.hypot(*sample.x))
+        objective_slope, slopes = self.gauge.slopes(sample.x, distance)
+        if not violated.any():
+            return self._settle(solution, objective_slope, slopes)
+        # A certified point may lie delta from the kink that holds it, on the wrong side.
+        if (sample.violations <= 2 * slopes * self.delta)[violated].all():
+            self.delta = self.options.feasibility / (2 * float(slopes[violated].max()))
+            return None
+        return self._raise_weights(violated, self._shortfall(sample))
+
+    def _shortfall(self, sample: Sample) -> float:
+        """The sum of the violations, each in units of x."""
+        return sample._replace(objective=0.0).penalized(1 / self.scales)
+
+    def _raise_weights(self, violated: NDArray[np.bool_], shortfall: float) -> Status | None:
+        if self.trims:
+            self.too_light = np.where(violated, self.weights, self.too_light)
+        if shortfall < 0.9 * self.least_shortfall:
+            self.futile_growth = 1.0
+            self.weights = np.where(violated, FIRST_RAISE, 1.0) * self.weights
+        elif self.futile_growth > FUTILE_GROWTH and shortfall > (1 - 1e-6) * self.least_shortfall:
+            return "infeasible"
+        else:
+            # Raising only the violated weights would just pass the violation to their rivals.
+            factor = min(LARGEST_RAISE, FIRST_RAISE * self.futile_growth)
+            self.futile_growth *= factor
+            self.weights = factor * self.weights
+        self.least_shortfall = min(self.least_shortfall, shortfall)
+        # A light penalty can end in a pit that no weight empties, so earlier points compete.
+        nearby = map(self.gauge.sample, self.gauge.probes(self.start, self.size / 10))
+        self.start = min([*self.seen, *nearby], key=lambda each: each.penalized(self.weights)).x
+        return None
+
+    def _settle(self, solution: Solution, objective_slope: float, slopes: Array) -> Status | None:
+        """At a feasible point: ends the solve, unless lighter weights deserve another round."""
+        strict = solution.epsilon == self.options.epsilon
+        self.futile_growth, self.least_shortfall = 1.0, math.inf
+        slopes = np.where(slopes > 0, slopes, self.scales)
+        if solution.status == "certified":
+            pulls, touched = self.gauge.pulls(solution)
+            force = float(np.max(pulls * self.weights * slopes, initial=0.0))
+        else:
+            force, touched = objective_slope, np.ones(slopes.size, bool)
+        # Each weight must be able to resist the strongest force that any constraint exerts.
+        needed = np.maximum(max(force, 100 * self.options.epsilon) / slopes, self.too_light)
+        lighter = np.minimum(self.weights, MARGIN * needed)
+        if solution.status == "certified" and strict:
+            # A constraint that holds at all the certificate's points has no part in it.
+            weights = np.where(touched, self.weights, lighter)
+            self.certified = replace(solution, penalty_weights=weights)
+        if (self.weights > SURPLUS * needed)[touched].any() and self.trims < MOST_TRIMS:
+            self.weights, self.trims = lighter, self.trims + 1
+            return None
+        return solution.status if strict else None
+
+    def _checked(self, solution: Solution) -> Solution:
+        """The round's certificate, checked again as one of the constrained program."""
+        options, began = self.options, time.perf_counter()
+        verdict = check_certificate(
+            self.program,
+            *(solution.x, solution.points, solution.weights, self.asked_delta, options.epsilon),
+            solution.penalty_weights,
+            options.feasibility,
+        )
+        sample = self.gauge.sample(solution.x)
+        message = (
+            f"Proven: the constraints hold within {options.feasibility:g}, and the penalised "
+            f"function is ({self.asked_delta:g}, {options.epsilon:g})-stationary."
+        )
+        checked = replace(
+            solution,
+            fun=sample.objective,
+            status="certified" if verdict.valid else "stalled",
+            message=message if verdict.valid else f"The certificate failed: {verdict.reason}",
+            delta=self.asked_delta,
+            gradient_norm=verdict.gradient_norm,
+            violation=sample.violation,
+        )
+        return self.ledger.close(checked, time.perf_counter() - began)
+
+    def _uncertified(self, last: Solution, best: Sample, status: Status) -> Solution:
+        if best.violation > self.options.feasibility:
+            status = "infeasible" if status in ("stalled", "unbounded") else status
+            message = f"No feasible point was found: {self.gauge.worst(best)}. {_ADVICE[status]}"
+        else:
+            status = "stalled" if status == "infeasible" else status
+            message = f"The point is feasible, but has no certificate. {_ADVICE[status]}"
+        solution = replace(
+            last,
+            x=best.x,
+            fun=best.objective,
+            status=status,
+            message=message,
+            delta=self.asked_delta,
+            epsilon=self.options.epsilon,
+            gradient_norm=math.inf,
+            points=np.zeros((0, best.x.size)),
+            weights=np.zeros(0),
+            violation=best.violation,
+        )
+        return self.ledger.close(solution)
+
+
+_ADVICE = {
+    "budget": "The budget ran out: raise it, or go on from this point.",
+    "interrupted": "The solve was interrupted: go on from this point.",
+    "infeasible": "Check that the constraints can hold together, or try other starts.",
+    "stalled": "The solver stalled: try a larger delta, epsilon or feasibility.",
+    "unbounded": "The objective seems to fall without bound: add a box or a constraint.",
+}
