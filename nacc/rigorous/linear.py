@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import DTypeLike
 
 from nacc.graph.arrays import AnyArray, rearrange
 from nacc.graph.node import Concat, Contract, Gather, Shape, View
@@ -21,7 +22,7 @@ Labels = tuple[str, str, str]
 def contract(labels: Labels, left: AnyArray, right: AnyArray) -> AnyArray:
     """A Contract through matmul. Extra leading axes broadcast, and stay in front.
 
-    The result's longest axis lies innermost in memory, where NumPy's loops are fastest.
+    The operand with the result's longest axis goes innermost, where NumPy's loops are fastest.
     """
     first, second, kept = labels
     lengths = {
@@ -29,15 +30,15 @@ def contract(labels: Labels, left: AnyArray, right: AnyArray) -> AnyArray:
         for names, array in ((first, left), (second, right))
         for label, length in zip(names[::-1], array.shape[::-1], strict=False)
     }
-    by_length = sorted(kept, key=lengths.__getitem__)
-    longest = "".join(by_length[-1:])
-    if longest not in second:
+    if kept and max(reversed(kept), key=lengths.__getitem__) not in second:
         first, second, left, right = second, first, right, left
-    order = kept.replace(longest, "") + longest
-    stacked = [label for label in order if label in first and label in second]
-    rows = [label for label in order if label not in second]
-    columns = [label for label in order if label not in first]
-    inner = [label for label in first if label not in kept]
+    # Axes that are grouped in the order of their memory merge without a copy.
+    left_order, right_order = _memory_order(left, first), _memory_order(right, second)
+    shared = left_order if left.size > right.size else right_order
+    stacked = [label for label in shared if label in first and label in second and label in kept]
+    inner = [label for label in shared if label not in kept]
+    rows = [label for label in left_order if label not in second]
+    columns = [label for label in right_order if label not in first]
     product = _matmul(
         _grouped(left, first, (stacked, rows, inner), lengths),
         _grouped(right, second, (stacked, inner, columns), lengths),
@@ -45,6 +46,11 @@ def contract(labels: Labels, left: AnyArray, right: AnyArray) -> AnyArray:
     made, extra = stacked + rows + columns, product.ndim - 3
     product = product.reshape(*product.shape[:extra], *(lengths[label] for label in made))
     return product.transpose(*range(extra), *(extra + made.index(label) for label in kept))
+
+
+def _memory_order(array: AnyArray, names: str) -> list[str]:
+    strides = dict(zip(names[::-1], array.strides[::-1], strict=False))
+    return sorted(names, key=lambda label: -abs(strides[label]))
 
 
 def _grouped(
@@ -79,13 +85,13 @@ def summed_terms(node: Contract, at: int = 2) -> int:
     return math.prod(size for label, size in node.lengths.items() if label not in node.labels[at])
 
 
-def zeros(batch: Shape, shape: Shape, dtype: np.dtype[np.generic]) -> AnyArray:
-    """Zeros of `batch + shape`, with the longest axis of `shape` innermost in memory."""
-    if len(shape) < 2:
-        return np.zeros(batch + shape, dtype)
-    longest = max(reversed(range(len(shape))), key=shape.__getitem__)
-    stored = np.zeros((*batch, *shape[:longest], *shape[longest + 1 :], shape[longest]), dtype)
-    return np.moveaxis(stored, -1, len(batch) + longest)
+def zeros(batch: Shape, shape: Shape, dtype: DTypeLike, outermost: Shape = ()) -> AnyArray:
+    """Zeros of `batch + shape`. In memory, the `outermost` axes lead and the longest other ends."""
+    others = [axis for axis in range(len(shape)) if axis not in outermost]
+    others.sort(key=lambda axis: shape[axis] == max(shape))
+    order = [*range(len(batch)), *(len(batch) + axis for axis in (*outermost, *others))]
+    stored = np.zeros([(batch + shape)[axis] for axis in order], dtype)
+    return stored.transpose([order.index(axis) for axis in range(len(order))])
 
 
 def select(node: View | Concat | Gather, operands: Sequence[AnyArray]) -> AnyArray:
@@ -94,7 +100,7 @@ def select(node: View | Concat | Gather, operands: Sequence[AnyArray]) -> AnyArr
     if isinstance(node, View):
         if not node.shape and len(node.operands[0].shape) == 1:
             return first[..., node.offset]
-        if _is_reshape(node):
+        if is_reshape(node):
             return first.reshape(_batch(first, node.operands[0].shape) + node.shape)
         if (window := _window(node, first, node.shape)) is not None:
             return window
@@ -113,7 +119,7 @@ def transpose(
         start = sum(operand.shape[node.axis] for operand in node.operands[:at])
         leading = (slice(None),) * (len(batch) + node.axis)
         return adjoint[(*leading, slice(start, start + shape[node.axis]))]
-    if isinstance(node, View) and _is_reshape(node):
+    if isinstance(node, View) and is_reshape(node):
         return adjoint.reshape(batch + shape)
     total = zeros(batch, shape, adjoint.dtype)
     add_transpose(node, adjoint, total, positions)
@@ -160,7 +166,7 @@ def _batch(array: AnyArray, shape: Shape) -> Shape:
     return array.shape[: array.ndim - len(shape)]
 
 
-def _is_reshape(node: View) -> bool:
+def is_reshape(node: View) -> bool:
     return node.size == node.operands[0].size and node.strides == dense_strides(node.shape)
 
 

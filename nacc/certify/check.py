@@ -1,0 +1,179 @@
+"""Decides whether a certificate proves what it claims. docs/certificates.md gives the argument."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nacc.certify import geometry
+from nacc.certify.balls import FINE
+from nacc.certify.budget import Budget
+from nacc.certify.circuit import Circuit
+from nacc.certify.form import Certificate, MalformedError, read_certificate
+from nacc.certify.gradients import MeanGradient, check_memory, new_tape
+from nacc.certify.refusal import UndecidedError
+from nacc.certify.sweep import Sweep
+from nacc.certify.ties import Memory, Ties
+from nacc.graph import build, penalty
+from nacc.graph.node import Array
+from nacc.graph.program import Program
+from nacc.rigorous.intervals import Interval
+from nacc.rigorous.rounding import norm_down, norm_up
+
+# A coarse enclosure of a norm is good enough if it is no wider than this share of the norm.
+_TIGHT = 1e-3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`gradient_norm` and `violation` are proven upper bounds, and inf where there is none.
+
+    `refused` lists the points that are too far away, outside the box or not proven differentiable.
+    """
+
+    valid: bool
+    delta: float
+    epsilon: float
+    gradient_norm: float
+    reason: str
+    violation: float = 0.0
+    refused: tuple[int, ...] = ()
+
+
+def check_certificate(
+    program: Program,
+    x: ArrayLike,
+    points: ArrayLike,
+    weights: ArrayLike,
+    delta: float,
+    epsilon: float,
+    penalty_weights: ArrayLike | None = None,
+    feasibility: float = 1e-6,
+    threads: int | None = None,
+) -> Verdict:
+    """Proves that x is (delta, epsilon)-stationary, or says why the certificate does not show it.
+
+    With constraints, x must meet each within `feasibility`, and be stationary for the objective
+    plus the violations times `penalty_weights`. The verdict is the same for any `threads`.
+    """
+    unknown = math.inf if program.constraints else 0.0
+    try:
+        certificate = read_certificate(
+            program, x, points, weights, delta, epsilon, penalty_weights, feasibility
+        )
+    except MalformedError as error:
+        return Verdict(False, delta, epsilon, math.inf, str(error), unknown)
+    try:
+        # The bounds hold for sums in any order, but one BLAS thread keeps their bits the same.
+        with np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
+            return _judge(program, certificate, threads)
+    except MemoryError:
+        reason = "the circuit's arrays are too large for the checker to hold"
+        return Verdict(False, certificate.delta, certificate.epsilon, math.inf, reason, unknown)
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _judge(program: Program, certificate: Certificate, threads: int | None) -> Verdict:
+    budget, violation = Budget(), 0.0
+    if program.constraints:
+        violation = _violation(program, certificate.x, certificate.feasibility, budget)
+        program = penalty.penalized(program, certificate.penalty_weights)
+    norm, refused = _residual_norm(program, certificate, budget, threads)
+    valid = (
+        not refused and norm.upper <= certificate.epsilon and violation <= certificate.feasibility
+    )
+    reason = _reason(certificate, norm, violation, refused)
+    delta, epsilon = certificate.delta, certificate.epsilon
+    return Verdict(valid, delta, epsilon, norm.upper, reason, violation, tuple(sorted(refused)))
+
+
+def _residual_norm(
+    program: Program, certificate: Certificate, budget: Budget, threads: int | None
+) -> tuple[Interval, dict[int, str]]:
+    x, points, weights, delta, epsilon, *_ = certificate
+    mean = MeanGradient(program, points, weights, budget, threads)
+    for at in np.flatnonzero(~geometry.within(x, points, delta)).tolist():
+        mean.refused[at] = f"is farther than delta = {delta:g} from x"
+    for at in np.flatnonzero(~geometry.inside_box(program.region, points)).tolist():
+        mean.refused[at] = "lies outside the box"
+    fixed = program.fixed_values([program.output])
+    faces = geometry.Faces(program.region, x, delta)
+    for coarse in (True, False):
+        residual = faces.residual(mean.enclose(fixed, coarse=coarse))
+        if mean.refused:
+            return Interval(0.0, math.inf), mean.refused
+        upper = float(norm_up(residual.magnitude)) if residual.magnitude.any() else 0.0
+        norm = Interval(float(norm_down(residual.clearance)), upper)
+        if norm.upper <= epsilon or norm.lower > max(epsilon, norm.upper * (1 - _TIGHT)):
+            return norm, {}
+    circuit = Circuit(program, program.output, fixed)
+    if norm.lower <= epsilon and circuit.work * np.count_nonzero(weights) <= budget.left:
+        from nacc.certify.exact import residual_norm
+
+        with contextlib.suppress(UndecidedError):
+            lower, upper = residual_norm(circuit, points, weights, faces, budget)
+            # Each end is the nearest float, so the norm exceeds a lower end that differs.
+            exceeds = upper == math.nextafter(lower, math.inf) > epsilon >= lower
+            norm = Interval(upper if exceeds else lower, min(upper, norm.upper))
+    return norm, {}
+
+
+def _violation(program: Program, x: Array, feasibility: float, budget: Budget) -> float:
+    """An upper bound on the most by which x breaks a constraint."""
+    parts = build.concat([build.constant([0.0]), *penalty.violations(program)], 0)
+    worst = build.reduce("max", parts, (0,))
+    circuit = Circuit(program, worst, program.fixed_values([worst]))
+    check_memory(circuit)
+    lower, upper = 0.0, math.inf
+    with contextlib.suppress(UndecidedError):
+        sweep = Sweep(circuit, FINE, x[None])
+        Ties(sweep, Memory(circuit)).check_domains()
+        value = FINE.finite(sweep.value)
+        lower, upper = (
+            end.item() for end in (value.interval() if value.radius else [value.middle] * 2)
+        )
+    if lower <= feasibility < upper and circuit.work <= budget.left:
+        from nacc.certify.exact import float_ends
+
+        with contextlib.suppress(UndecidedError):
+            upper = min(upper, float_ends(new_tape(circuit, x, budget).value()).upper)
+    return upper
+
+
+def _reason(
+    certificate: Certificate, norm: Interval, violation: float, refused: dict[int, str]
+) -> str:
+    if refused:
+        first, count = min(refused), len(refused)
+        return f"point {first} {refused[first]}" + f" ({count} points are refused)" * (count > 1)
+    if not violation <= certificate.feasibility:
+        return (
+            f"x is not proven to meet the constraints within {certificate.feasibility:g}: "
+            f"the bound on its violation is {violation!r}"
+        )
+    if norm.lower > certificate.epsilon:
+        return f"the gradient norm, {norm.upper!r}, exceeds epsilon = {certificate.epsilon!r}"
+    if not norm.upper <= certificate.epsilon:
+        return (
+            f"the gradient norm lies between {norm.lower!r} and {norm.upper!r}, and could not be "
+            f"proven at most epsilon = {certificate.epsilon!r} within the checker's limits"
+        )
+    claim = f"x is proven ({certificate.delta:g}, {certificate.epsilon:g})-stationary"
+    if certificate.penalty_weights.size:
+        claim += (
+            f" with penalty weights of at most {certificate.penalty_weights.max():g}, "
+            f"and meets the constraints within {certificate.feasibility:g}"
+        )
+    return claim

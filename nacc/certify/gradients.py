@@ -1,0 +1,170 @@
+"""Encloses a certificate's mean gradient, passing each point on to a finer tier when one fails."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nacc import limits
+from nacc.certify.balls import COARSE, FINE, Arithmetic, Ball
+from nacc.certify.budget import Budget
+from nacc.certify.circuit import Circuit
+from nacc.certify.pieces import pieces
+from nacc.certify.refusal import KinkError, UndecidedError
+from nacc.certify.sweep import Sweep
+from nacc.certify.ties import Memory, Ties
+from nacc.graph.arrays import AnyArray
+from nacc.graph.node import Array, Node
+from nacc.graph.program import Program
+from nacc.rigorous.intervals import Interval
+from nacc.rigorous.rounding import inflate, relative_error
+
+if TYPE_CHECKING:
+    from nacc.certify.tape import Tape
+
+# Evaluating a whole point exactly can clear a kink that looks real from nearby, as in
+# abs(x) - abs(x). That is rare, so it is tried only in circuits of at most this much work.
+_SMALL_CIRCUIT = 20_000
+_MOST_THREADS = 4
+# Threads help only if NumPy, which runs without the interpreter's lock, has long arrays to work on.
+_THREADED_ARRAY = 1 << 13
+
+
+def new_tape(circuit: Circuit, point: Array, budget: Budget) -> Tape:
+    from nacc.certify.tape import Tape  # Importing flint is slow, and few checks need it.
+
+    return Tape(circuit, point, budget)
+
+
+def check_memory(circuit: Circuit) -> None:
+    if circuit.elements > 2 * limits.STORED_ELEMENTS:
+        raise MemoryError
+
+
+class MeanGradient:
+    """`refused` says, for each point that failed, why. `interval` means something if none did."""
+
+    def __init__(
+        self, program: Program, points: Array, weights: Array, budget: Budget, threads: int | None
+    ) -> None:
+        self._program = program
+        self._points = points
+        self._budget = budget
+        self._threads = min(threads or os.cpu_count() or 1, _MOST_THREADS)
+        scaled = weights / weights.max()
+        self._shares = scaled / math.fsum(scaled.tolist())
+        self._share_errors = inflate(self._shares * relative_error(5))
+        self._total = FINE.ball(np.zeros(program.dimension))
+        self.refused: dict[int, str] = {}
+
+    def enclose(self, fixed: Mapping[Node, Array], *, coarse: bool) -> Interval:
+        """Starts from one radius for each array if `coarse`, and else one for each element."""
+        self._total = FINE.ball(np.zeros(self._program.dimension))
+        for piece in pieces(self._program.output, fixed):
+            circuit = Circuit(self._program, piece, fixed)
+            check_memory(circuit)
+            memory = Memory(circuit)
+            remaining = np.setdiff1d(np.arange(len(self._points)), list(self.refused))
+            if coarse:
+                remaining = self._coarse_pass(circuit, memory, remaining)
+            for group in _groups(remaining, max(1, circuit.group_size // 2)):
+                self._fine_group(circuit, memory, group)
+        lower, upper = self._total.interval()
+        known = np.isfinite(self._total.radius)
+        return Interval(np.where(known, lower, -np.inf), np.where(known, upper, np.inf))
+
+    def _coarse_pass(self, circuit: Circuit, memory: Memory, indices: AnyArray) -> AnyArray:
+        """Returns the points left undecided. Groups and their order ignore the thread count."""
+        groups = list(_groups(indices, circuit.group_size))
+        elements = circuit.elements * min(circuit.group_size, len(indices))
+        is_threaded = len(groups) > 1 and elements >= _THREADED_ARRAY * len(circuit.steps)
+        undecided = [indices[:0]]
+        pool = ThreadPoolExecutor(self._threads)
+        try:
+            run = pool.map if is_threaded else map
+            for part, rest in run(partial(self._coarse_group, circuit, memory), groups):
+                self._add(part)
+                undecided.append(rest)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return np.concatenate(undecided)
+
+    def _coarse_group(
+        self, circuit: Circuit, memory: Memory, group: AnyArray
+    ) -> tuple[Ball | None, AnyArray]:
+        with np.errstate(all="ignore"):
+            try:
+                sweep = Sweep(circuit, COARSE, self._points[group])
+                failed = Ties(sweep, memory).doubtful_points()
+                return self._share_of(sweep, group, failed), group[failed]
+            except UndecidedError:
+                return None, group
+
+    def _fine_group(self, circuit: Circuit, memory: Memory, group: AnyArray) -> None:
+        errors: dict[int, UndecidedError] = {}
+        try:
+            sweep = Sweep(circuit, FINE, self._points[group])
+            ties = Ties(sweep, memory)
+            for at in np.flatnonzero(ties.doubtful_points()).tolist():
+                try:
+                    ties.settle(at, new_tape(circuit, sweep.points[at], self._budget))
+                except UndecidedError as error:
+                    errors[at] = error
+            self._add(self._share_of(sweep, group, np.isin(np.arange(len(group)), list(errors))))
+        except UndecidedError as error:
+            if len(group) > 1:
+                for half in np.array_split(group, 2):
+                    self._fine_group(circuit, memory, half)
+                return
+            errors = {0: error}
+        for at, reason in errors.items():
+            self._exact_point(circuit, int(group[at]), reason)
+
+    def _exact_point(self, circuit: Circuit, index: int, reason: UndecidedError) -> None:
+        affordable = min(
+            self._budget.left, _SMALL_CIRCUIT if isinstance(reason, KinkError) else math.inf
+        )
+        try:
+            if circuit.work > affordable:
+                raise reason
+            gradient = new_tape(circuit, self._points[index], self._budget).gradient()
+        except UndecidedError as error:
+            self.refused[index] = str(error)
+            return
+        from nacc.certify.exact import float_ends
+
+        ends = np.zeros((2, self._program.dimension))
+        for coordinate, slope in gradient.items():
+            ends[:, coordinate] = float_ends(slope)
+        middle = 0.5 * ends[0] + 0.5 * ends[1]
+        slopes = FINE.ball(middle, inflate(np.abs(ends - middle).max(axis=0)))
+        self._add(FINE.multiply(slopes, self._weights(FINE, np.array([index]), np.array([False]))))
+
+    def _weights(self, arithmetic: Arithmetic, group: AnyArray, failed: AnyArray) -> Ball:
+        return arithmetic.ball(self._shares[group] * ~failed, self._share_errors[group] * ~failed)
+
+    def _share_of(self, sweep: Sweep, group: AnyArray, failed: AnyArray) -> Ball | None:
+        """The weighted gradients of the points that have not failed, summed and flat."""
+        if failed.all():
+            return None
+        middle, radius = np.zeros((2, self._program.dimension))
+        for variable, ball in sweep.gradient(
+            self._weights(sweep.arithmetic, group, failed)
+        ).items():
+            sweep.circuit.part(variable, middle[None])[...] = ball.middle
+            sweep.circuit.part(variable, radius[None])[...] = ball.radius
+        return FINE.ball(middle, radius)
+
+    def _add(self, part: Ball | None) -> None:
+        if part is not None:
+            self._total = FINE.add(self._total, part)
+
+
+def _groups(indices: AnyArray, size: int) -> Iterator[AnyArray]:
+    return (indices[start : start + size] for start in range(0, len(indices), size))

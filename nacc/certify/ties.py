@@ -1,0 +1,164 @@
+"""Settles the kinks that a sweep left in doubt, by the cheapest argument that works.
+
+A doubt is harmless if the rivals are twins, if the gate is constant near the point, or if f does
+not read the gate there. Those that remain go to exact arithmetic, one element at a time.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nacc.certify.circuit import Circuit
+from nacc.certify.flatness import UNKNOWN, ZERO, Flatness, reaches
+from nacc.certify.refusal import UndecidedError, on_kink, outside_domain
+from nacc.certify.sweep import Sweep, several, spread
+from nacc.certify.twins import Twins
+from nacc.graph import gates
+from nacc.graph.arrays import AnyArray
+from nacc.graph.node import Concat, Contract, Gather, Map, Node, Reduce, View
+from nacc.rigorous import linear
+
+if TYPE_CHECKING:
+    from nacc.certify.tape import Tape
+
+# Twins cost a sort for each node, which pays only in circuits of arrays.
+_MOST_NODES_FOR_TWINS = 2000
+# With more doubts than this at one point, its own twins are cheaper than exact arithmetic.
+_FEW_DOUBTS = 64
+
+
+class Memory:
+    """What all the sweeps of one circuit share. The lock guards it."""
+
+    def __init__(self, circuit: Circuit) -> None:
+        self.twins = Twins(circuit) if len(circuit.steps) <= _MOST_NODES_FOR_TWINS else None
+        self.levels: dict[Node, AnyArray] = {}
+        self.lock = threading.Lock()
+
+
+class Ties:
+    """`pending` masks the doubts that array operations could not settle."""
+
+    def __init__(self, sweep: Sweep, memory: Memory) -> None:
+        self._sweep = sweep
+        self._flatness = Flatness(sweep, memory.twins, memory.levels)
+        self.pending: dict[Node, AnyArray] = {
+            node: branch.doubt
+            for node, branch in sweep.branches.items()
+            if branch.doubt is not None
+        }
+        if not self.pending:
+            return
+        with memory.lock:
+            for node in list(self.pending):
+                level = self._flatness.level(node)
+                self._keep(node, level < ZERO if _is_root(node) else level == UNKNOWN)
+            if memory.twins:
+                self._drop_twins(memory.twins, slice(None))
+            self._drop_unread()
+
+    def doubtful_points(self) -> AnyArray:
+        """A mask of the points that have a pending doubt."""
+        doubtful = np.zeros(len(self._sweep.points), np.bool_)
+        for mask in self.pending.values():
+            doubtful |= mask.any(axis=tuple(range(1, mask.ndim)))
+        return doubtful
+
+    def check_domains(self) -> None:
+        """Raises UndecidedError unless each sqrt has an argument that is positive or stays 0."""
+        for node in filter(_is_root, self.pending):
+            raise outside_domain(node)
+
+    def settle(self, point: int, tape: Tape) -> None:
+        """Decides a point's pending doubts exactly, or raises UndecidedError."""
+        if sum(np.count_nonzero(mask[point]) for mask in self.pending.values()) > _FEW_DOUBTS:
+
+            def vanishes(node: Node) -> Any:
+                level = self._flatness.level(node)
+                return level[min(point, len(level) - 1)] == ZERO
+
+            self._drop_twins(Twins(self._sweep.circuit, vanishes), slice(point, point + 1))
+        for node, mask in self.pending.items():
+            for element in np.flatnonzero(mask[point]).tolist():
+                self._choose(node, point, element, tape.winner(node, element))
+
+    def _choose(self, node: Node, point: int, element: int, winner: int | None) -> None:
+        chosen = self._sweep.branches[node].chosen
+        index = (point, *np.unravel_index(element, node.shape))
+        if winner is None:
+            raise on_kink(node)
+        if _is_root(node) or (isinstance(node, Reduce) and node.kind == "norm"):
+            if winner:
+                raise UndecidedError("is too near a kink or a domain's edge for float64")
+        elif isinstance(node, Reduce):
+            entries = np.moveaxis(
+                chosen, [1 + axis for axis in node.axes], range(-len(node.axes), 0)
+            )
+            entries[index] = False
+            entries[index].flat[winner] = True
+        else:
+            chosen[index] = winner == 0
+
+    def _keep(self, node: Node, mask: AnyArray) -> None:
+        self.pending[node] = self.pending[node] & mask
+        if not self.pending[node].any():
+            del self.pending[node]
+
+    def _drop_twins(self, twins: Twins, points: slice) -> None:
+        for node in list(self.pending):
+            chosen = self._sweep.branches[node].chosen
+            if isinstance(node, Reduce) and node.kind in ("max", "min"):
+                chosen[points] &= ~twins.repeats(node)
+                self._keep(node, several(node, chosen))
+            elif isinstance(node, Map) and node.gate in (gates.MAX, gates.MIN):
+                distinct = np.ones_like(chosen)
+                distinct[points] = ~twins.repeats(node)
+                self._keep(node, distinct)
+
+    def _drop_unread(self) -> None:
+        """Follows f back along every path that no sure loser and no factor of 0 cuts."""
+        if not self.pending:
+            return
+        circuit = self._sweep.circuit
+        above = set(self.pending)
+        for node in circuit.steps:
+            if not above.isdisjoint(node.operands):
+                above.add(node)
+        read = {circuit.output: np.ones(len(self._sweep.points), np.bool_)}
+        for node in filter(above.__contains__, reversed(circuit.steps)):
+            mask = read.pop(node)
+            # A square root must be defined even where f does not read it.
+            if node in self.pending and not _is_root(node):
+                self._keep(node, mask)
+            for at, operand in enumerate(node.operands):
+                if operand in above:
+                    part = self._read_of(node, at, mask)
+                    read[operand] = read[operand] | part if operand in read else part
+
+    def _read_of(self, node: Node, at: int, mask: AnyArray) -> Any:
+        """The elements of operand `at` that the elements in `mask` read."""
+        if isinstance(node, View | Concat | Gather):
+            return linear.transpose(node, mask, at, self._sweep.circuit.positions(node))
+        if isinstance(node, Reduce):
+            entries = spread(node, mask)
+            is_choice = node.kind in ("max", "min")
+            return entries & self._sweep.branches[node].chosen if is_choice else entries
+        if isinstance(node, Contract):
+            counts = self._flatness.level(node.operands[1 - at]) < ZERO
+            return reaches(linear.pullback_labels(node, at), mask, counts)
+        assert isinstance(node, Map)
+        if node.gate is gates.MULTIPLY:
+            return mask & (self._flatness.level(node.operands[1 - at]) < ZERO)
+        if node.gate not in (gates.RELU, gates.MAX, gates.MIN):
+            return mask
+        branch = self._sweep.branches[node]
+        if at == 0:
+            return mask & branch.chosen
+        return mask & (~branch.chosen if branch.doubt is None else ~branch.chosen | branch.doubt)
+
+
+def _is_root(node: Node) -> bool:
+    return isinstance(node, Map) and node.gate is gates.SQRT
