@@ -117,7 +117,7 @@ class Program:
         return replace(self, given=given)
 
     def _region_of(self, variable: Variable) -> Region:
-        lower, upper, *parameters = self.values(_region_nodes(variable))
+        lower, upper, *parameters = self.values(region_nodes(variable))
         if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
             raise NaccError(
                 f"the box of {variable.name} is empty", "Put the lower bound first.", variable.place
@@ -176,7 +176,7 @@ def make_program(
             raise NaccError("inf is allowed only in a box", "Use a finite number here.", node.place)
     nodes = ordered([*roots, *(expression.node for expression in (names or {}).values())])
     variables = _by_name([node for node in nodes if isinstance(node, Variable)])
-    nodes += ordered(node for variable in variables.values() for node in _region_nodes(variable))
+    nodes += ordered(node for variable in variables.values() for node in region_nodes(variable))
     data = _by_name([node for node in nodes if isinstance(node, Data)])
     declared = {name: Expression(node) for name, node in (*data.items(), *variables.items())}
     return Program(
@@ -189,7 +189,8 @@ def make_program(
     )
 
 
-def _region_nodes(variable: Variable) -> list[Node]:
+def region_nodes(variable: Variable) -> list[Node]:
+    """The bounds of its box, and then its start or the parameters of its draw."""
     start = variable.start
     parameters = (
         [start.first, start.second] if isinstance(start, Draw) else [start] if start else []
