@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nacc.certify.refusal import UndecidedError
 
-WORK_LIMIT = 4_000_000
+WORK_LIMIT = 1_000_000
 
 
 class Budget:

@@ -5,24 +5,20 @@ from __future__ import annotations
 import contextlib
 import math
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nacc.certify import geometry
-from nacc.certify.balls import FINE
 from nacc.certify.budget import Budget
 from nacc.certify.circuit import Circuit
 from nacc.certify.form import Certificate, MalformedError, read_certificate
-from nacc.certify.gradients import MeanGradient, check_memory, new_tape
+from nacc.certify.gradients import MeanGradient
 from nacc.certify.refusal import UndecidedError
-from nacc.certify.sweep import Sweep
-from nacc.certify.ties import Memory, Ties
-from nacc.graph import build, penalty
-from nacc.graph.node import Array
+from nacc.certify.values import enclose_value, worst_violation
+from nacc.graph import penalty
 from nacc.graph.program import Program
+from nacc.rigorous.blas import one_blas_thread
 from nacc.rigorous.intervals import Interval
 from nacc.rigorous.rounding import norm_down, norm_up
 
@@ -70,27 +66,20 @@ def check_certificate(
     except MalformedError as error:
         return Verdict(False, delta, epsilon, math.inf, str(error), unknown)
     try:
-        # The bounds hold for sums in any order, but one BLAS thread keeps their bits the same.
-        with np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
+        with np.errstate(all="ignore"), one_blas_thread():
             return _judge(program, certificate, threads)
     except MemoryError:
         reason = "the circuit's arrays are too large for the checker to hold"
         return Verdict(False, certificate.delta, certificate.epsilon, math.inf, reason, unknown)
 
 
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
 def _judge(program: Program, certificate: Certificate, threads: int | None) -> Verdict:
-    budget, violation = Budget(), 0.0
+    violation = 0.0
     if program.constraints:
-        violation = _violation(program, certificate.x, certificate.feasibility, budget)
+        worst = worst_violation(program)
+        violation = enclose_value(program, worst, certificate.x, certificate.feasibility).upper
         program = penalty.penalized(program, certificate.penalty_weights)
-    norm, refused = _residual_norm(program, certificate, budget, threads)
+    norm, refused = _residual_norm(program, certificate, threads)
     valid = (
         not refused and norm.upper <= certificate.epsilon and violation <= certificate.feasibility
     )
@@ -100,9 +89,10 @@ def _judge(program: Program, certificate: Certificate, threads: int | None) -> V
 
 
 def _residual_norm(
-    program: Program, certificate: Certificate, budget: Budget, threads: int | None
+    program: Program, certificate: Certificate, threads: int | None
 ) -> tuple[Interval, dict[int, str]]:
     x, points, weights, delta, epsilon, *_ = certificate
+    budget = Budget()
     mean = MeanGradient(program, points, weights, budget, threads)
     for at in np.flatnonzero(~geometry.within(x, points, delta)).tolist():
         mean.refused[at] = f"is farther than delta = {delta:g} from x"
@@ -120,36 +110,12 @@ def _residual_norm(
             return norm, {}
     circuit = Circuit(program, program.output, fixed)
     if norm.lower <= epsilon and circuit.work * np.count_nonzero(weights) <= budget.left:
-        from nacc.certify.exact import residual_norm
+        from nacc.certify.exact import residual_norm  # Importing flint is slow.
 
         with contextlib.suppress(UndecidedError):
             lower, upper = residual_norm(circuit, points, weights, faces, budget)
-            # Each end is the nearest float, so the norm exceeds a lower end that differs.
-            exceeds = upper == math.nextafter(lower, math.inf) > epsilon >= lower
-            norm = Interval(upper if exceeds else lower, min(upper, norm.upper))
+            norm = Interval(lower, min(upper, norm.upper))
     return norm, {}
-
-
-def _violation(program: Program, x: Array, feasibility: float, budget: Budget) -> float:
-    """An upper bound on the most by which x breaks a constraint."""
-    parts = build.concat([build.constant([0.0]), *penalty.violations(program)], 0)
-    worst = build.reduce("max", parts, (0,))
-    circuit = Circuit(program, worst, program.fixed_values([worst]))
-    check_memory(circuit)
-    lower, upper = 0.0, math.inf
-    with contextlib.suppress(UndecidedError):
-        sweep = Sweep(circuit, FINE, x[None])
-        Ties(sweep, Memory(circuit)).check_domains()
-        value = FINE.finite(sweep.value)
-        lower, upper = (
-            end.item() for end in (value.interval() if value.radius else [value.middle] * 2)
-        )
-    if lower <= feasibility < upper and circuit.work <= budget.left:
-        from nacc.certify.exact import float_ends
-
-        with contextlib.suppress(UndecidedError):
-            upper = min(upper, float_ends(new_tape(circuit, x, budget).value()).upper)
-    return upper
 
 
 def _reason(
@@ -163,7 +129,11 @@ def _reason(
             f"x is not proven to meet the constraints within {certificate.feasibility:g}: "
             f"the bound on its violation is {violation!r}"
         )
-    if norm.lower > certificate.epsilon:
+    # Ends that are neighbouring floats come from exact arithmetic, and hold the norm strictly.
+    if (
+        certificate.epsilon < norm.upper <= math.nextafter(norm.lower, math.inf)
+        or norm.lower > certificate.epsilon
+    ):
         return f"the gradient norm, {norm.upper!r}, exceeds epsilon = {certificate.epsilon!r}"
     if not norm.upper <= certificate.epsilon:
         return (

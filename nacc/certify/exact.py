@@ -28,6 +28,10 @@ def float_ends(ball: Any) -> Interval:
     return Interval(lower, upper)
 
 
+def value_at(circuit: Circuit, point: Array, budget: Budget) -> Interval:
+    return float_ends(Tape(circuit, point, budget).value())
+
+
 def residual_norm(
     circuit: Circuit, points: Array, weights: Array, faces: Faces, budget: Budget
 ) -> Interval:

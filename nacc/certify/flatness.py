@@ -24,7 +24,7 @@ def reaches(labels: linear.Labels, left: AnyArray, right: AnyArray) -> AnyArray:
 
 
 def _is_unknown(level: AnyArray) -> bool:
-    return not unrepeated(level).any()
+    return not unrepeated(level).max(initial=UNKNOWN)
 
 
 def _unknown(node: Node) -> AnyArray:
@@ -53,7 +53,7 @@ class Flatness:
                     lasting[node] = levels[node]
         return levels[root]
 
-    def _level(self, node: Node) -> AnyArray:
+    def _level(self, node: Node) -> Any:
         circuit = self._sweep.circuit
         if not node.varies:
             value = circuit.leaves(self._sweep.arithmetic)[node].middle

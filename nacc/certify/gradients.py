@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nacc import limits
 from nacc.certify.balls import COARSE, FINE, Arithmetic, Ball
 from nacc.certify.budget import Budget
 from nacc.certify.circuit import Circuit
@@ -42,11 +41,6 @@ def new_tape(circuit: Circuit, point: Array, budget: Budget) -> Tape:
     return Tape(circuit, point, budget)
 
 
-def check_memory(circuit: Circuit) -> None:
-    if circuit.elements > 2 * limits.STORED_ELEMENTS:
-        raise MemoryError
-
-
 class MeanGradient:
     """`refused` says, for each point that failed, why. `interval` means something if none did."""
 
@@ -68,7 +62,6 @@ class MeanGradient:
         self._total = FINE.ball(np.zeros(self._program.dimension))
         for piece in pieces(self._program.output, fixed):
             circuit = Circuit(self._program, piece, fixed)
-            check_memory(circuit)
             memory = Memory(circuit)
             remaining = np.setdiff1d(np.arange(len(self._points)), list(self.refused))
             if coarse:

@@ -42,7 +42,8 @@ def _peaks(root: Node) -> dict[Node, int]:
     """For each node, the size of the largest array that is computed on the way to it."""
     peaks: dict[Node, int] = {}
     for node in circuit_nodes([root]):
-        peaks[node] = 0
+        # Fixed arrays exist already, and are copied once where computed ones are at every point.
+        peaks[node] = 0 if node.varies else node.size // 4
         if node.varies and node.operands:
             own = 0 if isinstance(node, View) else node.size
             peaks[node] = max(own, *map(peaks.__getitem__, node.operands))
@@ -51,7 +52,7 @@ def _peaks(root: Node) -> dict[Node, int]:
 
 def _terms(output: Node, peaks: dict[Node, int]) -> list[tuple[Node, tuple[Node, ...]]]:
     """Opens sums and fixed multiples of large scalars, into terms with their fixed factors."""
-    terms = []
+    terms: list[tuple[Node, tuple[Node, ...]]] = []
     pending: list[tuple[Node, tuple[Node, ...]]] = [(output, ())]
     minus = (build.constant(-1.0),)
     while pending:
@@ -79,11 +80,14 @@ def _blocks(term: Node, peak: int, fixed: Mapping[Node, Array]) -> Iterator[Node
         length = max(shape)
         count = min(-(-peak // PIECE_ELEMENTS), length)
         cutter = _Cutter(term, shape.index(length), fixed)
-        ends = [length * block // count for block in range(count + 1)]
-        trial = cutter.block(slice(ends[-2], length))
-        if _peaks(trial)[trial] * count <= 2 * peak:
-            yield from map(cutter.block, map(slice, ends, ends[1:]))
-            return
+        while count > 1:
+            ends = [length * block // count for block in range(count + 1)]
+            trial = cutter.block(slice(ends[-2], length))
+            # An array that the cut does not reach would be computed again for each block.
+            if _peaks(trial)[trial] * count <= 2 * peak:
+                yield from map(cutter.block, map(slice, ends, ends[1:]))
+                return
+            count //= 2
     yield term
 
 

@@ -21,7 +21,10 @@ def describe(node: Node) -> str:
 
 
 def on_kink(node: Node) -> UndecidedError:
-    return KinkError(f"lies on a kink of {describe(node)}, so f is not proven differentiable there")
+    return KinkError(
+        f"lies on a kink of {describe(node)}, as far as can be told, "
+        "so f is not proven differentiable there"
+    )
 
 
 def outside_domain(node: Node) -> UndecidedError:

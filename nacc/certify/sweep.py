@@ -33,6 +33,9 @@ from nacc.rigorous import intervals, linear
 from nacc.rigorous.elementary import enclose
 from nacc.rigorous.intervals import Interval
 
+# Refusing a larger piece is better than being ended by the operating system.
+_MOST_ELEMENTS = 1 << 29
+
 # From a node's adjoint to its contribution to the adjoint of operand number `at`.
 Pullback = Callable[[Ball, int], Ball]
 Step = tuple[Ball, Pullback]
@@ -78,6 +81,8 @@ class Sweep:
     """Runs forward when it is made. Raises UndecidedError on an overflow or a doubtful domain."""
 
     def __init__(self, circuit: Circuit, arithmetic: Arithmetic, points: Array) -> None:
+        if circuit.elements > _MOST_ELEMENTS:
+            raise MemoryError
         self.circuit = circuit
         self.arithmetic = arithmetic
         self.points = points

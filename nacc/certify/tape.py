@@ -58,12 +58,15 @@ class Tape:
         self._circuit = circuit
         self._point = point
         self._budget = budget
+        self._needs_gradient = True
         self._terms: dict[Element, Term] = {}
         # Equal operations on equal terms give the same term, which proves their ties harmless.
         self._made: dict[Any, Term] = {}
         self._coordinates: dict[Term, int] = {}
 
     def value(self) -> Any:
+        """The output's value. With no gradient to find, sqrt(0) is allowed."""
+        self._needs_gradient = False
         with exactly():
             return self._term((self._circuit.output, 0)).value
 
@@ -190,6 +193,8 @@ class Tape:
         values = [operand.value for operand in operands]
         if name in ("sqrt", "norm") and all(operand.vanishes for operand in operands):
             return self._constant(0.0)
+        if name == "sqrt" and values[0].is_zero() and not self._needs_gradient:
+            return Term(_ZERO, kink=node)
         if name == "norm":
             squares = sum((value * value for value in values), _ZERO)
             if not squares > 0:
@@ -256,7 +261,7 @@ def _sigmoid(z: Any) -> tuple[Any, ...]:
 
 
 def _norm(*entries: Any) -> tuple[Any, ...]:
-    length = sum(entry * entry for entry in entries).sqrt()
+    length = sum((entry * entry for entry in entries), _ZERO).sqrt()
     return length, *(entry / length for entry in entries)
 
 

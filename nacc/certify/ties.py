@@ -6,7 +6,6 @@ not read the gate there. Those that remain go to exact arithmetic, one element a
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,12 +30,11 @@ _FEW_DOUBTS = 64
 
 
 class Memory:
-    """What all the sweeps of one circuit share. The lock guards it."""
+    """What all the sweeps of one circuit share."""
 
     def __init__(self, circuit: Circuit) -> None:
         self.twins = Twins(circuit) if len(circuit.steps) <= _MOST_NODES_FOR_TWINS else None
         self.levels: dict[Node, AnyArray] = {}
-        self.lock = threading.Lock()
 
 
 class Ties:
@@ -50,14 +48,12 @@ class Ties:
             for node, branch in sweep.branches.items()
             if branch.doubt is not None
         }
-        if not self.pending:
-            return
-        with memory.lock:
-            for node in list(self.pending):
-                level = self._flatness.level(node)
-                self._keep(node, level < ZERO if _is_root(node) else level == UNKNOWN)
-            if memory.twins:
-                self._drop_twins(memory.twins, slice(None))
+        for node in list(self.pending):
+            level = self._flatness.level(node)
+            self._keep(node, level < ZERO if is_root(node) else level == UNKNOWN)
+        if memory.twins:
+            self._drop_twins(memory.twins, slice(None))
+        if self.pending:
             self._drop_unread()
 
     def doubtful_points(self) -> AnyArray:
@@ -69,7 +65,7 @@ class Ties:
 
     def check_domains(self) -> None:
         """Raises UndecidedError unless each sqrt has an argument that is positive or stays 0."""
-        for node in filter(_is_root, self.pending):
+        for node in filter(is_root, self.pending):
             raise outside_domain(node)
 
     def settle(self, point: int, tape: Tape) -> None:
@@ -87,16 +83,19 @@ class Ties:
 
     def _choose(self, node: Node, point: int, element: int, winner: int | None) -> None:
         chosen = self._sweep.branches[node].chosen
-        index = (point, *np.unravel_index(element, node.shape))
+        index: Any = (point, *np.unravel_index(element, node.shape))
         if winner is None:
             raise on_kink(node)
-        if _is_root(node) or (isinstance(node, Reduce) and node.kind == "norm"):
+        if is_root(node) or (isinstance(node, Reduce) and node.kind == "norm"):
             if winner:
                 raise UndecidedError("is too near a kink or a domain's edge for float64")
         elif isinstance(node, Reduce):
             entries = np.moveaxis(
                 chosen, [1 + axis for axis in node.axes], range(-len(node.axes), 0)
             )
+            # Only the entries that were chosen have had their own doubts followed up.
+            if not entries[index].flat[winner]:
+                raise on_kink(node)
             entries[index] = False
             entries[index].flat[winner] = True
         else:
@@ -120,8 +119,6 @@ class Ties:
 
     def _drop_unread(self) -> None:
         """Follows f back along every path that no sure loser and no factor of 0 cuts."""
-        if not self.pending:
-            return
         circuit = self._sweep.circuit
         above = set(self.pending)
         for node in circuit.steps:
@@ -131,7 +128,7 @@ class Ties:
         for node in filter(above.__contains__, reversed(circuit.steps)):
             mask = read.pop(node)
             # A square root must be defined even where f does not read it.
-            if node in self.pending and not _is_root(node):
+            if node in self.pending and not is_root(node):
                 self._keep(node, mask)
             for at, operand in enumerate(node.operands):
                 if operand in above:
@@ -160,5 +157,5 @@ class Ties:
         return mask & (~branch.chosen if branch.doubt is None else ~branch.chosen | branch.doubt)
 
 
-def _is_root(node: Node) -> bool:
+def is_root(node: Node) -> bool:
     return isinstance(node, Map) and node.gate is gates.SQRT

@@ -7,6 +7,7 @@ is taken from the bit patterns of NaN, so the two kinds never meet.
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -44,19 +45,24 @@ class Twins:
         self._labels: dict[Node, AnyArray] = {}
         self._masks: dict[Node, AnyArray] = {}
         self._unused = _FIRST_NAN
+        self._lock = threading.Lock()
 
     def repeats(self, node: Map | Reduce) -> AnyArray:
         """Where a gate's two operands are twins, or which entries of a reduction follow a twin."""
-        if node not in self._masks:
-            labels = self._labels_of(node.operands)
-            mask = linear.zeros((), node.operands[0].shape, np.bool_)
-            if isinstance(node, Map):
-                mask[...] = labels[0] == labels[1]
-            else:
-                moved = np.moveaxis(mask, node.axes, range(-len(node.axes), 0))
-                moved[...] = _follows_equal(merge_last(labels[0], node.axes)).reshape(moved.shape)
-            self._masks[node] = mask
-        return self._masks[node]
+        with self._lock:
+            if node not in self._masks:
+                self._masks[node] = self._repeats(node)
+            return self._masks[node]
+
+    def _repeats(self, node: Map | Reduce) -> AnyArray:
+        labels = self._labels_of(node.operands)
+        mask = linear.zeros((), node.operands[0].shape, np.bool_)
+        if isinstance(node, Map):
+            mask[...] = labels[0] == labels[1]
+        else:
+            moved = np.moveaxis(mask, node.axes, range(-len(node.axes), 0))
+            moved[...] = _follows_equal(merge_last(labels[0], node.axes)).reshape(moved.shape)
+        return mask
 
     def _labels_of(self, roots: tuple[Node, ...]) -> list[AnyArray]:
         labels = self._labels

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -44,8 +45,8 @@ def contract(labels: Labels, left: AnyArray, right: AnyArray) -> AnyArray:
         _grouped(right, second, (stacked, inner, columns), lengths),
     )
     made, extra = stacked + rows + columns, product.ndim - 3
-    product = product.reshape(*product.shape[:extra], *(lengths[label] for label in made))
-    return product.transpose(*range(extra), *(extra + made.index(label) for label in kept))
+    product = product.reshape([*product.shape[:extra], *(lengths[label] for label in made)])
+    return product.transpose([*range(extra), *(extra + made.index(label) for label in kept)])
 
 
 def _memory_order(array: AnyArray, names: str) -> list[str]:
@@ -59,7 +60,7 @@ def _grouped(
     extra = array.ndim - len(names)
     axes = [extra + names.index(label) for group in groups for label in group]
     merged = [math.prod(lengths[label] for label in group) for group in groups]
-    return array.transpose(*range(extra), *axes).reshape(*array.shape[:extra], *merged)
+    return array.transpose([*range(extra), *axes]).reshape(*array.shape[:extra], *merged)
 
 
 def _matmul(left: AnyArray, right: AnyArray) -> AnyArray:
@@ -69,9 +70,9 @@ def _matmul(left: AnyArray, right: AnyArray) -> AnyArray:
         return np.asarray(left * right)
     shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), rows, columns)
     if right.size == inner * columns:
-        return np.dot(left.reshape(-1, inner), right.reshape(inner, columns)).reshape(shape)
+        return np.reshape(np.dot(left.reshape(-1, inner), right.reshape(inner, columns)), shape)
     if left.size == rows * inner and columns == 1:
-        return np.dot(right.reshape(-1, inner), left.reshape(rows, inner).T).reshape(shape)
+        return np.reshape(np.dot(right.reshape(-1, inner), left.reshape(rows, inner).T), shape)
     return np.asarray(left @ right)
 
 
@@ -132,7 +133,8 @@ def add_transpose(
     """Adds the transpose to `total` in place, at a cost that follows the node's own size."""
     extra = adjoint.ndim - len(node.shape)
     if isinstance(node, Gather):
-        np.add.at(total, (*[slice(None)] * extra, np.asarray(positions, dtype=np.intp)), adjoint)
+        rows: Any = (*[slice(None)] * extra, np.asarray(positions, dtype=np.intp))
+        np.add.at(total, rows, adjoint)
         return
     if not node.shape and total.ndim == extra + 1:
         total[..., node.offset] += adjoint
@@ -177,9 +179,9 @@ def _window(node: View, array: AnyArray, shape: Shape) -> AnyArray | None:
     if indices is None:
         return None
     extra = array.ndim - len(source)
-    corner = array[(..., *(slice(index.offset, None) for index in indices))]
+    corner: Any = (..., *(slice(index.offset, None) for index in indices))
     steps = substitute(Affine(0, array.strides[extra:]), indices, len(shape)).strides
-    return as_strided(corner, array.shape[:extra] + shape, array.strides[:extra] + steps)
+    return as_strided(array[corner], array.shape[:extra] + shape, array.strides[:extra] + steps)
 
 
 def _overlapping(strides: Shape, shape: Shape) -> list[int]:

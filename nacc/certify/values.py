@@ -1,0 +1,63 @@
+"""Proven enclosures of values at one point, where no gradient is needed."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from functools import reduce
+
+import numpy as np
+
+from nacc.certify.balls import FINE, Ball
+from nacc.certify.budget import Budget
+from nacc.certify.circuit import Circuit
+from nacc.certify.pieces import pieces
+from nacc.certify.refusal import UndecidedError
+from nacc.certify.sweep import Sweep
+from nacc.certify.ties import Memory, Ties, is_root
+from nacc.graph import build, penalty
+from nacc.graph.node import Array, Node
+from nacc.graph.program import Program
+from nacc.rigorous.blas import one_blas_thread
+from nacc.rigorous.intervals import Interval, add
+
+
+def worst_violation(program: Program) -> Node:
+    """The most by which any constraint fails, or 0."""
+    parts = build.concat([build.constant([0.0]), *penalty.violations(program)], 0)
+    return build.reduce("max", parts, (0,))
+
+
+def enclose_value(program: Program, node: Node, x: Array, bar: float | None = None) -> Interval:
+    """Holds a scalar node's value at x. It is the whole line if nothing could be proven.
+
+    Exact arithmetic steps in where float64 fails, or cannot tell whether the value exceeds `bar`.
+    """
+    fixed = program.fixed_values([node])
+    if not node.varies:
+        return Interval(float(fixed[node]), float(fixed[node]))
+    lower, upper = -math.inf, math.inf
+    with contextlib.suppress(UndecidedError), np.errstate(all="ignore"), one_blas_thread():
+        ends = [_ends(_value(Circuit(program, piece, fixed), x)) for piece in pieces(node, fixed)]
+        lower, upper = map(float, reduce(add, ends))
+    if upper - lower == math.inf or (bar is not None and lower <= bar < upper):
+        circuit, budget = Circuit(program, node, fixed), Budget()
+        if circuit.work <= budget.left:
+            from nacc.certify.exact import value_at  # Importing flint is slow.
+
+            with contextlib.suppress(UndecidedError):
+                exact = value_at(circuit, x, budget)
+                lower, upper = max(lower, exact.lower), min(upper, exact.upper)
+    return Interval(lower, upper)
+
+
+def _value(circuit: Circuit, x: Array) -> Ball:
+    sweep = Sweep(circuit, FINE, x[None])
+    if any(is_root(node) and branch.doubt is not None for node, branch in sweep.branches.items()):
+        Ties(sweep, Memory(circuit)).check_domains()
+    return FINE.finite(sweep.value)
+
+
+def _ends(value: Ball) -> Interval:
+    ends = value.interval() if value.radius.any() else (value.middle, value.middle)
+    return Interval(*(end.item() for end in ends))
