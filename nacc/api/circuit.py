@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nacc.api.arguments import by_name, checked_seed, expect, look_up
 from nacc.api.display import for_notebooks
 from nacc.api.points import as_point
 from nacc.api.result import Result
@@ -19,8 +19,8 @@ from nacc.api.settings import described
 from nacc.api.solving import Run
 from nacc.api.verifying import verify
 from nacc.errors import NaccError
+from nacc.files.atomic import write_text
 from nacc.files.results import Record, read_record
-from nacc.files.text import suggestion
 from nacc.graph import replay
 from nacc.graph.expression import Constraint, Expression, Operand, as_expression
 from nacc.graph.fingerprint import defining_nodes, fingerprint
@@ -65,12 +65,13 @@ class Circuit:
     def __init__(
         self,
         output: Operand,
-        constraints: Constraint | Iterable[Constraint] = (),
+        constraints: Constraint | Iterable[Constraint] | None = None,
         names: Mapping[str, Operand] | None = None,
         seed: int = 0,
     ) -> None:
+        constraints = () if constraints is None else constraints
         listed = list(constraints) if isinstance(constraints, Iterable) else [constraints]
-        named = {name: as_expression(value) for name, value in (names or {}).items()}
+        named = {name: as_expression(value) for name, value in by_name("names", names).items()}
         objective = as_expression(output)
         self._adopt(make_program(objective, listed, named, checked_seed(seed)), {}, objective)
         _ = self.program.region  # A bad box or start is reported where the circuit is made.
@@ -97,13 +98,14 @@ class Circuit:
         self.settings: Mapping[str, Any] = {**settings, "seed": program.seed}
         self._origin = origin
 
-    def __repr__(self) -> str:
-        shapes = ", ".join(f"{each.name}{list(each.shape) or ''}" for each in self._variables[:8])
-        return f"<nacc circuit of {shapes}{', ...' * (len(self._variables) > 8)}>"
+    def __deepcopy__(self, memo: Any) -> Circuit:
+        return self
 
-    @property
-    def _variables(self) -> tuple[Variable, ...]:
-        return self.program.variables
+    def __repr__(self) -> str:
+        shapes = ", ".join(
+            f"{each.name}{list(each.shape) or ''}" for each in self.program.variables[:8]
+        )
+        return f"<nacc circuit of {shapes}{', ...' * (len(self.program.variables) > 8)}>"
 
     @property
     def dimension(self) -> int:
@@ -134,7 +136,10 @@ class Circuit:
     def unpack(self, point: ArrayLike) -> dict[str, Array]:
         """Each variable by name, in its own shape."""
         parts = self.program.split(self.program.point(point).copy())
-        return {variable.name: part for variable, part in zip(self._variables, parts, strict=True)}
+        return {
+            variable.name: part
+            for variable, part in zip(self.program.variables, parts, strict=True)
+        }
 
     def pack(self, point: Point) -> Array:
         """A flat point from an array, a result, a file, or variables by name (others at start)."""
@@ -182,8 +187,8 @@ class Circuit:
         axis, such as a column's mean, stays as it is in this circuit.
         """
         if isinstance(what, str):
-            what = _look_up(self.names, what, "value")
-        expression = as_expression(what)
+            what = look_up(self.names, what, "value")
+        expression = replay.updated(self.program, as_expression(what))
         node = expression.node
         for used in ordered([node]):
             if isinstance(used, Variable) and used not in self.program.offsets:
@@ -191,9 +196,9 @@ class Circuit:
                     f"this expression's {used.name} is not a variable of this circuit",
                     "Build it from circuit.names, or ask for the value by its name.",
                 )
-        if new:
+        if new := by_name("new", new):
             for name in new:
-                _look_up(self.program.data, name, "data")
+                look_up(self.program.data, name, "data")
             prediction = replay.Prediction(self.program, expression, list(new))
             node = prediction.node(self._read(new, prediction.needed))
         at = self.start if point is None else self.pack(point)
@@ -223,6 +228,7 @@ class Circuit:
         epsilon: float | None = None,
         gamma: float | None = None,
         threads: int | None = None,
+        html: FilePath | None = None,
     ) -> BoundReport:
         """Proven bounds over the box, whose open sides are closed at `radius` from the start."""
         from nacc.analysis.report import analyze
@@ -231,13 +237,17 @@ class Circuit:
             self.program,
             radius=radius,
             smoothing=smoothing,
-            norm=str(norm),
+            norm="2" if norm == 2 else str(norm),
             time_limit=time_limit,
             delta=delta,
             epsilon=epsilon,
             gamma=gamma,
             threads=threads,
         )
+        if html is not None:
+            from nacc.reports.pages import bounds_page
+
+            write_text(html, bounds_page(self.program, self.check(), report))
         return for_notebooks(report, "bound_report")
 
     def solve(
@@ -259,8 +269,9 @@ class Circuit:
         """Minimises the circuit, and checks the certificate that the method finds.
 
         `callback` is given the best point after each iteration, and ends the solve by returning
-        True. Ctrl-C ends it too, and the result then has the status "interrupted".
+        True or raising StopIteration. Ctrl-C ends it too. The status is then "interrupted".
         """
+        expect("callback", callback, Callable | None, "a function")
         options = Options(
             delta=delta,
             epsilon=epsilon,
@@ -298,6 +309,7 @@ class Circuit:
         threads: int | None = None,
     ) -> Verdict:
         """Proves or refuses a result or its file, at its own tolerances unless given others."""
+        expect("result", result, Result | Record | str | os.PathLike, "a result or its file")
         if isinstance(result, Result):
             result = result.record()
         elif not isinstance(result, Record):
@@ -310,20 +322,6 @@ class Circuit:
         from nacc.rules.gate_view import to_networkx
 
         return to_networkx(self.program)
-
-
-def checked_seed(seed: int) -> int:
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise NaccError(f"the seed must be a whole number, 0 or more, not {seed!r}")
-    return int(seed)
-
-
-def _look_up(known: Mapping[str, Any], name: str, kind: str) -> Any:
-    if name in known:
-        return known[name]
-    listed = ", ".join(list(known)[:20]) or "none"
-    advice = suggestion(str(name), known) or f"The names are: {listed}."
-    raise NaccError(f"this circuit has no {kind} named {name}", advice)
 
 
 def _masks_keep_their_counts(program: Program) -> bool:

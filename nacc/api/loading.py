@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nacc.api.circuit import Circuit, Reader, Replacement, checked_seed
+from nacc.api.arguments import by_name, checked_seed, expect
+from nacc.api.circuit import Circuit, Reader, Replacement
 from nacc.api.export import read_program
 from nacc.api.settings import described
 from nacc.graph.penalty import violations
@@ -28,8 +29,10 @@ def load(
     """The circuit in a .nac file. `set` overrides its constants, and `data` what it loads."""
     from nacc.language import load_program
 
+    expect("path", path, str | os.PathLike, "the name of a file")
+    set, data = by_name("set", set), by_name("data", data)
     program = load_program(path, set=set, data=data, seed=checked_seed(seed))
-    read = partial(load_program, Path(path).absolute(), set=dict(set or {}))
+    read = partial(load_program, Path(path).absolute(), set=set)
     return _circuit(program, read, set, data)
 
 
@@ -44,22 +47,23 @@ def parse(
     """The circuit in the text of a .nac file. Its paths are relative to `directory`."""
     from nacc.language import parse_program
 
-    read = partial(parse_program, text, directory=Path(directory).absolute(), set=dict(set or {}))
+    expect("text", text, str, "the text of a .nac file")
+    set, data = by_name("set", set), by_name("data", data)
+    read = partial(parse_program, text, directory=Path(directory).absolute(), set=set)
     return _circuit(read(data=data, seed=checked_seed(seed)), read, set, data)
 
 
 def _circuit(
     program: Program,
     read: Callable[..., Program],
-    constants: Mapping[str, Any] | None,
-    data: Mapping[str, Replacement] | None,
+    constants: Mapping[str, Any],
+    data: Mapping[str, Replacement],
 ) -> Circuit:
     if 0 < sum(node.size for node in program.data.values()) <= _SMALL_DATA:
         program.fixed_values([program.output, *violations(program)])
-    given = data or {}
-    arrays = dict(zip(given, program.values([program.data[name] for name in given]), strict=True))
+    arrays = dict(zip(data, program.values([program.data[name] for name in data]), strict=True))
     settings = {"set": described(constants), "data": described(data)}
-    return Circuit.of(program, settings, Reader(read, {}).replaced(given, arrays))
+    return Circuit.of(program, settings, Reader(read, {}).replaced(data, arrays))
 
 
 def from_networkx(graph: Any) -> Circuit:

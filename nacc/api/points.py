@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nacc.api.arguments import look_up
 from nacc.errors import NaccError
 from nacc.files.results import read_record
 from nacc.graph import build
@@ -46,13 +47,8 @@ def _assembled(program: Program, values: Mapping[str, Any]) -> Array:
     point = program.region.start.copy()
     parts = dict(zip((each.name for each in program.variables), program.split(point), strict=True))
     for name, value in values.items():
-        if name not in parts:
-            raise NaccError(
-                f"there is no variable named {name}",
-                f"The variables are: {', '.join(list(parts)[:20])}.",
-            )
-        array = build.float_array(value)
-        if array.shape not in (parts[name].shape, ()):
-            raise NaccError(f"{name} has shape {parts[name].shape}, not {array.shape}")
-        parts[name][...] = array
+        part, array = look_up(parts, name, "variable"), build.float_array(value)
+        if array.shape not in (part.shape, ()):
+            raise NaccError(f"{name} has shape {part.shape}, not {array.shape}")
+        part[...] = array
     return point

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from nacc.api import settings
+from nacc.files.atomic import write_text
 from nacc.files.results import Record, write_record
 from nacc.graph.expression import Expression
 from nacc.graph.node import Array
@@ -70,6 +71,12 @@ class Result(Solution):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `numpy.load` and `nacc verify`. A failure leaves an old file intact."""
         write_record(path, self.record())
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes one self-contained page, with the convergence and the certificate in words."""
+        from nacc.reports.pages import solve_page
+
+        write_text(path, solve_page(self.circuit.program, self))
 
     def as_dict(self) -> dict[str, Any]:
         """What `nacc solve --json` prints."""

@@ -15,18 +15,18 @@ from nacc.solvers.contract import Options
 
 def plain(value: Any) -> Any:
     """A value as strict JSON holds it: a number that is not finite is None."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
     if isinstance(value, np.ndarray | np.generic):
-        value = np.where(np.isfinite(value), value, np.array(None)).tolist()
-    elif isinstance(value, Mapping):
-        value = {key: plain(item) for key, item in value.items()}
-    elif isinstance(value, list | tuple):
-        value = [plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def described(replacements: Mapping[str, Any] | None) -> dict[str, str]:
+def described(replacements: Mapping[str, Any]) -> dict[str, str]:
     """What was given to `set` or `data`, as the command line would give it."""
-    return {name: _described(value) for name, value in (replacements or {}).items()}
+    return {name: _described(value) for name, value in replacements.items()}
 
 
 def _described(value: Any) -> str:
@@ -48,5 +48,6 @@ def as_flags(settings: Mapping[str, Any]) -> str:
         for flag in ("set", "data")
         if isinstance(settings.get(flag), dict)
         for name, value in settings[flag].items()
+        if isinstance(value, str)
     ]
     return " ".join(flags)

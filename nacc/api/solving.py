@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class Run:
         # Otherwise the value that a solver reports is penalised, smoothed or estimated.
         self._reports_objective = options.method == "auto" and not program.constraints
         # Python handles signals only while it runs, so there is always something to call back.
-        self._monitor = Monitor(callback, self._note)
+        self._monitor = Monitor(callback and partial(_ends_solve, callback), self._note)
         self._best: Progress | None = None
         self._counts = 0, 0
         self._began = time.perf_counter()
@@ -71,8 +72,7 @@ class Run:
             x=x,
             fun=fun,
             status="interrupted",
-            message="The solve was stopped before it had a certificate. "
-            "Give this result as the start to go on.",
+            message="The solve was stopped before it had a certificate.",
             delta=options.delta,
             epsilon=options.epsilon,
             gradient_norm=math.inf,
@@ -84,6 +84,13 @@ class Run:
             history=np.array([[nfev, seconds, fun]]),
             violation=max((float(each.max(initial=0)) for each in failures), default=0.0),
         )
+
+
+def _ends_solve(callback: Callable[[Progress], bool | None], progress: Progress) -> bool:
+    try:
+        return bool(callback(progress))
+    except StopIteration:  # SciPy's way to say so.
+        return True
 
 
 @contextmanager

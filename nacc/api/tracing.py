@@ -5,20 +5,23 @@ from __future__ import annotations
 import linecache
 import traceback
 from collections.abc import Callable, Sequence
+from types import CellType, FunctionType
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from nacc.api.arguments import expect
 from nacc.api.circuit import Circuit
 from nacc.api.variables import input
 from nacc.errors import NaccError, Place, Source
 from nacc.graph import build
-from nacc.graph.expression import Operand
+from nacc.graph.expression import Operand, _holds_expressions, as_expression, operation
 
 _ADVICE = (
     "While tracing, write np.maximum(a, b) for max(a, b) or `a if a > b else b`, and nacc.relu(z) "
     "for np.where(z > 0, z, 0). Build arrays with np.stack or np.concatenate, not by assignment, "
-    "and leave out float(x) and np.asarray(x)."
+    "and leave out float(...)."
 )
 
 
@@ -35,17 +38,80 @@ def trace(
 
     `constraints(x)` returns a comparison or a list of them.
     """
+    expect("fun", fun, Callable, "a function")
     start = build.float_array(x0)
     x = input("x", start.shape, lower=lower, upper=upper, start=start)
     try:
-        output, required = fun(x, *args), constraints(x) if constraints else ()
+        output, required = _rebound(fun)(x, *args), constraints and _rebound(constraints)(x)
     except (NaccError, TypeError, ValueError, AttributeError) as error:
         # NumPy wraps the reason when it fails to make a float of an expression.
         cause = error.__cause__ if isinstance(error.__cause__, NaccError) else error
         message = cause.message if isinstance(cause, NaccError) else str(cause)
         advice = f"{cause.advice}\n{_ADVICE}".strip() if isinstance(cause, NaccError) else _ADVICE
         raise NaccError(f"cannot trace this: {message}", advice, _users_place(error)) from error
+    if output is None or isinstance(output, tuple):
+        raise NaccError(
+            f"the function returned {'nothing' if output is None else 'a tuple'}",
+            "Return the value alone: nacc derives the gradient.",
+        )
     return Circuit(output, constraints=required, names={"x": x})
+
+
+class _NumPy:
+    """NumPy as a traced function sees it.
+
+    NumPy itself hands over only calls on an expression. Those on a list of them, as in
+    np.max([a, b]), would compare the elements, and np.array would try to make floats of them.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        original = getattr(np, name)
+        converts = name in ("array", "asarray", "asanyarray", "ascontiguousarray")
+        if not converts and name not in ("max", "amax", "min", "amin"):
+            return original
+
+        def function(array: Any, *arguments: Any, **keywords: Any) -> Any:
+            if not _holds_expressions(array):
+                return original(array, *arguments, **keywords)
+            joined = operation(as_expression)(array)
+            return joined if converts else original(joined, *arguments, **keywords)
+
+        return function
+
+
+def _rebound(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A copy that sees `_NumPy`, as do the functions of its module. NumPy itself is untouched."""
+    if not isinstance(function, FunctionType):
+        return function
+    home, namespace = function.__globals__, dict(function.__globals__)
+    copies: dict[int, Any] = {id(np): _NumPy()}
+
+    def changes(value: Any) -> bool:
+        return value is np or (isinstance(value, FunctionType) and value.__globals__ is home)
+
+    def copied(value: Any) -> Any:
+        if changes(value) and id(value) not in copies:
+            old = value.__closure__ or ()
+            cells = tuple(CellType() if changes(_contents(cell)) else cell for cell in old)
+            copy = FunctionType(value.__code__, namespace, None, value.__defaults__, cells)
+            copy.__kwdefaults__, copy.__dict__ = value.__kwdefaults__, value.__dict__
+            # Noted before its cells are filled, since a function may be in its own closure.
+            copies[id(value)] = copy
+            for cell, original in zip(cells, old, strict=True):
+                if cell is not original:
+                    cell.cell_contents = copied(original.cell_contents)
+        return copies.get(id(value), value)
+
+    namespace.update({name: copied(value) for name, value in home.items()})
+    rebound: Callable[..., Any] = copied(function)
+    return rebound
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # The variable has no value yet.
+        return None
 
 
 def _users_place(error: Exception) -> Place | None:

@@ -11,10 +11,8 @@ import numpy as np
 from nacc.api.settings import as_flags
 from nacc.errors import NaccError
 from nacc.files.results import Record
-from nacc.graph import build
 from nacc.graph.fingerprint import same_function
 from nacc.graph.node import Array, Node
-from nacc.graph.penalty import violations
 from nacc.graph.program import Program
 from nacc.solvers.contract import Options
 from nacc.solvers.validation import check_between
@@ -69,15 +67,15 @@ def verify(circuit: Circuit, record: Record, threads: int | None, **asked: float
 
 
 def _false_claim(circuit: Circuit, record: Record) -> str | None:
+    from nacc.certify import worst_violation
+
     program, variables = circuit.program, circuit.unpack(record.x)
     for name, stored in record.variables.items():
         if name not in variables or not np.array_equal(stored, variables[name]):
             return f"var/{name}"
     if not _is_value(program, program.output, record.x, record.fun):
         return f"fun, {record.fun!r},"
-    worst = build.reduce(
-        "max", build.concat([build.constant([0.0]), *violations(program)], 0), (0,)
-    )
+    worst = worst_violation(program)
     if record.violation is not None and not _is_value(program, worst, record.x, record.violation):
         return f"violation, {record.violation!r},"
     return None
@@ -85,14 +83,10 @@ def _false_claim(circuit: Circuit, record: Record) -> str | None:
 
 def _is_value(program: Program, node: Node, x: Array, claimed: float) -> bool:
     """Whether rounding can explain the gap between a claim and a scalar's value at x."""
-    from nacc.certify import balls, circuit, refusal, sweep
+    from nacc.certify import enclose_value
 
-    try:
-        with np.errstate(all="ignore"):
-            checked = circuit.Circuit(program, node, program.fixed_values([node]))
-            value = balls.FINE.finite(sweep.Sweep(checked, balls.FINE, x[None]).value)
-        lower, upper = (end.item() for end in value.interval())
-    except refusal.UndecidedError:
+    lower, upper = enclose_value(program, node, x)
+    if not math.isfinite(upper - lower):
         lower = upper = float(program.values([node], x)[0])
     slack = _RADII * (upper - lower) + _RELATIVE_SLACK * abs(upper)
     return bool(lower - slack <= claimed <= upper + slack)

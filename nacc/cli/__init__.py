@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import traceback
 from collections.abc import Sequence
@@ -54,6 +55,8 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     arguments = sys.argv[1:]
     as_json = "--json" in arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     watchdog.start(lambda: fail(NaccError("interrupted"), as_json))
     try:
         status = run(arguments)

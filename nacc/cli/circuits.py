@@ -201,13 +201,8 @@ def analyze(invocation: Invocation, html: str | None, **options: Any) -> int:
     from nacc.reports.terminal import bound_report
 
     invocation.check_outputs(html)
-    circuit = invocation.circuit
     with out.working("bounding"):
-        report = circuit.analyze(threads=invocation.threads, **options)
-    if html is not None:
-        from nacc.reports.pages import bounds_page
-
-        write_text(html, bounds_page(circuit.program, circuit.check(), report))
+        report = invocation.circuit.analyze(threads=invocation.threads, html=html, **options)
     if invocation.as_json:
         out.say_json(report.as_dict())
     else:

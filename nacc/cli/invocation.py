@@ -34,10 +34,10 @@ class Invocation:
 
     def check_outputs(self, *outputs: str | None, inputs: Iterable[str] = ()) -> None:
         """Refuses, before any long work, a path that cannot be written or whose file is needed."""
-        from nacc.language.loading import Load
+        from nacc.language import files_read
 
-        loaded = [load.file for load in self.circuit.program.shared[Load].values()]
-        read = [self.source, *self.data.values(), *loaded, *inputs]
+        read = [self.source, *self.data.values(), *inputs]
+        read += map(str, files_read(self.circuit.program))
         named = [output for output in outputs if output is not None]
         for at, output in enumerate(named):
             if any(_same_file(output, each) for each in read):
@@ -47,7 +47,7 @@ class Invocation:
             check_writable(output)
 
 
-def _same_file(first: str, second: str | os.PathLike[str]) -> bool:
+def _same_file(first: str, second: str) -> bool:
     try:
         return os.path.samefile(first, second)
     except OSError:

@@ -17,7 +17,6 @@ from nacc.cli import output as out
 from nacc.cli import watchdog
 from nacc.cli.invocation import PATH, Invocation, command
 from nacc.errors import NaccError
-from nacc.files.atomic import write_text
 from nacc.reports.numbers import at_least
 from nacc.solvers.contract import Options, Progress, Solution
 from nacc.solvers.pisgd.options import StochasticOptions, chosen_options
@@ -173,7 +172,9 @@ class _Solve:
             error_key = {"error": out.describe_error(failure)} if failure else {}
             out.say_json(result.as_dict() | error_key)
         else:
-            _report(result, [] if failure else [self._output, self._html])
+            _report(result)
+            if not failure:
+                self._say_files(result)
         if failure:
             out.fail(failure)
             return out.BAD_INPUT
@@ -181,16 +182,20 @@ class _Solve:
             return out.INTERRUPTED
         return out.YES if result.success else out.NO
 
+    def _say_files(self, result: Result) -> None:
+        if paths := [path for path in (self._output, self._html) if path is not None]:
+            out.say(f"\nWrote {' and '.join(paths)}.")
+        if self._output and result.status in ("interrupted", "budget"):
+            out.say(f"Add --start {self._output} to go on from here.")
+
     def _write(self, result: Result) -> None:
         if self._output is not None:
             result.save(self._output)
         if self._html is not None:
-            from nacc.reports.pages import solve_page
-
-            write_text(self._html, solve_page(result.circuit.program, result))
+            result.save_html(self._html)
 
 
-def _report(result: Result, written: list[str | None]) -> None:
+def _report(result: Result) -> None:
     out.say(f"{result.status}: f = {result.fun:.10g}", "green" if result.success else "red")
     out.say(result.message)
     proven = math.isfinite(result.gradient_norm)
@@ -205,5 +210,3 @@ def _report(result: Result, written: list[str | None]) -> None:
     out.say_rows(rows)
     out.say()
     out.say_variables(result.variables)
-    if paths := [path for path in written if path is not None]:
-        out.say(f"\nWrote {' and '.join(paths)}.")

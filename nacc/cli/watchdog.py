@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import socket
@@ -51,6 +52,7 @@ def leave(status: int) -> NoReturn:
     _leaving.acquire()
     if status == INTERRUPTED:
         _exit_now()
+    gc.freeze()  # Spares the last collections, which would walk all of Numba's objects.
     sys.exit(status)
 
 

@@ -6,7 +6,7 @@ what training learnt from its own: means, scales and every other value without a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ from nacc.graph.expression import Constraint, Expression, elementwise
 from nacc.graph.node import Array, Data, Draw, Node, Variable, ordered
 from nacc.graph.program import Program, make_program
 
+# The key in Program.shared of what has taken the place of each leaf, over all rebuilds.
+_SUCCESSORS = "successors"
 # Here a length such as len(X) is a number to compute with. Elsewhere it gives a shape.
 _ARITHMETIC = (
     elementwise,
@@ -89,45 +91,59 @@ def _stand_in(name: str, array: Array) -> Expression:
     return Expression(Data(name, array))
 
 
+def _following(roots: Sequence[Expression], leaves: dict[Node, Expression]) -> list[Expression]:
+    """The roots over other leaves. Variables whose box or start changes join `leaves`."""
+    fresh: dict[int, Expression] = {}
+
+    def current(expression: Expression) -> Expression:
+        if expression.node in leaves:
+            return leaves[expression.node]
+        return fresh.get(id(expression), expression)
+
+    for expression in _history(roots, lambda each: each.node in leaves):
+        changed = any(current(each) is not each for each in _inputs(expression))
+        if changed and expression.node not in leaves:
+            fresh[id(expression)] = _repeat(expression, current)
+            if isinstance(expression.node, Variable):
+                leaves[expression.node] = fresh[id(expression)]
+    return [current(root) for root in roots]
+
+
 def rebuild(
     program: Program, objective: Expression, arrays: Mapping[str, Array]
 ) -> tuple[Program, Expression]:
     """The program and its objective, as they would have been built on these arrays."""
-    arrays = {
-        name: program.given[node] for name, node in program.data.items() if node in program.given
-    } | dict(arrays)
-    nodes = {program.data[name]: _stand_in(name, array) for name, array in arrays.items()}
-    excesses = [constraint.excess for constraint in program.constraints]
-    fresh: dict[int, Expression] = {}
-
-    def current(expression: Expression) -> Expression:
-        if expression.node in nodes:
-            return nodes[expression.node]
-        return fresh.get(id(expression), expression)
-
-    roots = [objective, *excesses, *program.names.values()]
-    for expression in _history(roots, lambda each: each.node in nodes):
-        changed = any(current(each) is not each for each in _inputs(expression))
-        if changed and expression.node not in nodes:
-            fresh[id(expression)] = _repeat(expression, current)
-            if isinstance(expression.node, Variable):
-                nodes[expression.node] = fresh[id(expression)]
-    constraints = [
-        Constraint(current(each.excess), equality=each.equality) for each in program.constraints
-    ]
-    names = {name: current(expression) for name, expression in program.names.items()}
+    bound = {**program.given, **{program.data[name]: array for name, array in arrays.items()}}
+    leaves = {
+        node: _stand_in(name, bound[node]) for name, node in program.data.items() if node in bound
+    }
     for variable in program.variables:
-        if isinstance(variable.start, Draw) and not nodes.keys().isdisjoint(
-            ordered(variable.start[1:])
-        ):
+        if isinstance(variable.start, Draw) and leaves.keys() & ordered(variable.start[1:]):
             raise NaccError(
                 f"the random start of {variable.name} cannot follow data of another shape",
                 "Build the circuit again with these data.",
             )
-    rebuilt = make_program(current(objective), constraints, names, program.seed)
+    excesses = [constraint.excess for constraint in program.constraints]
+    objective, *rest = _following([objective, *excesses, *program.names.values()], leaves)
+    constraints = [
+        Constraint(excess, equality=old.equality)
+        for excess, old in zip(rest, program.constraints, strict=False)
+    ]
+    names = dict(zip(program.names, rest[len(excesses) :], strict=True))
+    rebuilt = make_program(objective, constraints, names, program.seed)
+    earlier = program.shared.get(_SUCCESSORS, {})
+    later = {old: leaves.get(new.node, new) for old, new in earlier.items()}
+    rebuilt.shared[_SUCCESSORS] = later | leaves
     by_name = {variable.name: variable for variable in rebuilt.variables}
     variables = tuple(by_name[each.name] for each in program.variables)
-    return replace(rebuilt, variables=variables), current(objective)
+    return replace(rebuilt, variables=variables), objective
+
+
+def updated(program: Program, expression: Expression) -> Expression:
+    """An expression that was written before `program` was rebuilt, over the data it has now."""
+    if _SUCCESSORS not in program.shared:
+        return expression
+    return _following([expression], dict(program.shared[_SUCCESSORS]))[0]
 
 
 class _Trace(NamedTuple):

@@ -51,6 +51,26 @@ def test_points_by_name():
             circuit.pack(point)
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda circuit: nacc.load(3),
+        lambda circuit: nacc.parse(None),
+        lambda circuit: nacc.parse("output 1", data=[1]),
+        lambda circuit: nacc.parse("output 1", seed=0.5),
+        lambda circuit: nacc.Circuit(1.0, names=[1]),
+        lambda circuit: nacc.trace(lambda x: (x.sum(), x), [1, 2]),
+        lambda circuit: circuit.solve(callback=3),
+        lambda circuit: circuit.solve(maxiter=3),
+        lambda circuit: circuit.value("a", new=np.ones(2)),
+        lambda circuit: circuit.verify(None),
+    ],
+)
+def test_a_mistaken_argument_raises_nacc_error(circuit, mistake):
+    with pytest.raises(nacc.NaccError):
+        mistake(circuit)
+
+
 def test_the_seed_of_a_solve_is_that_of_the_circuit():
     text = "input x = normal(0, 1)\noutput abs(x)"
     result = nacc.parse(text).solve(seed=4, max_calls=1)
@@ -59,6 +79,7 @@ def test_the_seed_of_a_solve_is_that_of_the_circuit():
 
 def test_a_callback_ends_a_solve(circuit):
     assert circuit.solve(callback=lambda progress: progress.nit >= 2).nit == 2
+    assert circuit.solve(callback=lambda progress: next(iter(()))).nit == 1
 
 
 def test_ctrl_c_returns_the_best_point(circuit):

@@ -144,6 +144,15 @@ def test_boxes_starts_and_earlier_replacements_follow_in_python(values):
     assert circuit.value(circuit.program.constraints[0].excess, [0, 0]) == values[0]
 
 
+def test_an_expression_follows_its_circuit_through_rebuilds():
+    y = nacc.data("y", [1.0, 2.0])
+    residual = nacc.input("c", lower=nacc.min(y)) - y
+    circuit = nacc.Circuit(nacc.sum(abs(residual))).with_data(y=[5]).with_data(y=[1, 2, 4])
+    assert circuit.value(residual, [4]).tolist() == [3, 2, 0]
+    assert circuit.with_data(y=[0, 0, 1]).value(residual, [4]).tolist() == [4, 4, 3]
+    assert circuit.value(residual, [4], new={"y": [9]}).tolist() == [-5]
+
+
 def test_a_mask_may_select_another_number_of_rows():
     circuit = nacc.parse("data y = [1, 2, 3]\ninput c\noutput sum(abs(c - y[y > 1]))")
     assert circuit.with_data(y=[4, 5, 6]).compile().value([0]) == 15

@@ -10,7 +10,15 @@ import nacc
 A = np.arange(12.0).reshape(3, 4) - 5
 X = np.array([0.5, -1.25, 2.0, 0.75])
 
+
+def worst(*parts, scale=2):
+    return np.max(parts) * scale
+
+
 FUNCTIONS = [
+    lambda x: worst(x[0] ** 2, abs(x[1]), 1.0) + np.min([1.0, 2.0]),
+    lambda x: np.min([x, -x], axis=0) + np.maximum(np.array([x[0], 1, x[1], 0]), 0),
+    lambda x: np.asarray(x, dtype=float) * np.array([1, 2, 3, 4], dtype=int),
     lambda x: np.abs(A @ x - 1).sum() + np.linalg.norm(x, 1),
     lambda x: sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2),
     lambda x: np.max([x[0] * x[1], abs(x[2]), -x[3]][0] - x),
