@@ -1,39 +1,114 @@
-"""The default method: descend while that pays, then certify; and again if that fails."""
+"""The default method: descend while that pays, then certify; and work harder if that fails."""
 
 from __future__ import annotations
 
-import contextlib
+import itertools
+import math
 
 import numpy as np
 
-from nacc.solvers.deterministic.descents import Descents, length, log
-from nacc.solvers.deterministic.loops.problem import FINISHED, MOVED
-from nacc.solvers.deterministic.run import Run, ShareSpent, Stop
-from nacc.solvers.deterministic.search import Search
+from nacc.solvers.deterministic.descents import Descents, log
+from nacc.solvers.deterministic.goldstein import minimize_goldstein
+from nacc.solvers.deterministic.loops.problem import FINISHED, ROUNDED, SPENT, STUCK
+from nacc.solvers.deterministic.run import Run, Stop, diverged, length
+from nacc.solvers.deterministic.search import SLOW, Search
+from nacc.solvers.deterministic.segment import certify_on_segment
 
-_FAILURES = 4
+# Descent leaves this much of a budget for the certificate.
+_DESCENT_SHARE = 0.8
+_FAILURES = 3
+_ESCAPES = 10
+# With no budget given, the hull may take this many operations, and the plain algorithm these calls.
+_HULL_WORK, _PLAIN_CALLS = 3e11, 100_000
 
 
 def minimize_auto(run: Run) -> None:
     """Returns once it has a certificate, or raises `Stop`."""
     descents, search = Descents(run), Search(run)
+    with run.within(_DESCENT_SHARE):
+        _descend_from_start(run, descents)
+    try:
+        _certify(run, descents, search)
+    except Stop as stop:
+        if stop.status == "stalled" and _keeps_falling(run):
+            raise diverged() from None
+        if stop.status not in ("budget", "stalled") or not search.prove():
+            raise
+
+
+def _descend_from_start(run: Run, descents: Descents) -> None:
+    # The shake takes the start off any kink, tie or stationary point.
     x = run.shaken(run.start, run.delta)
-    moves, failures = 8, 0
-    while failures < _FAILURES:
-        run.share = 0.8
-        with contextlib.suppress(ShareSpent):
-            descents.from_point(x)
-        run.share = 1.0
-        outcome = search.attempt(moves)
+    for _ in range(_ESCAPES):
+        descents.from_point(x if run.value(x) < math.inf else run.best.copy(), effort=0)
+        if not _finds_lower_nearby(run, 1e4 * descents.worthwhile):
+            return
+        x = run.best.copy()
+
+
+def _finds_lower_nearby(run: Run, gain: float) -> bool:
+    """Looks both ways along a few directions, for a saddle or plateau too flat to descend from."""
+    x, before = run.best.copy(), run.best_value
+    for size in np.repeat([1e-3, 1e-2, 1e-1, 1.0], 2):
+        probe = run.shaken(x, size * (1 + np.abs(x)))
+        run.value(probe)
+        run.value(run.clipped(2 * x - probe))
+    return before - run.best_value > gain
+
+
+def _certify(run: Run, descents: Descents, search: Search) -> None:
+    failures = 0
+    for effort in itertools.count(1):
+        outcome = search.attempt(min(effort, 30), hasty=True)
+        if outcome == SLOW:
+            with run.within(0.9):
+                if certify_on_segment(run, descents):
+                    return
+            outcome = search.attempt(min(effort, 30), hasty=False)
         log(
             "search", outcome, run.calls, run.best_value, search.state.norm, search.hull.state.count
         )
         if outcome == FINISHED:
             return
-        if outcome == MOVED:
-            moves *= 2
-        else:
+        if search.work > _HULL_WORK and not run.has_budget:
+            raise Stop("budget", "The default effort found no certificate. Give a time limit.")
+        if outcome not in (SPENT, SLOW):
             failures += 1
-            search.restart(search.state.radius / 4)
-        x = run.best.copy()
-    raise Stop("stalled", "No certificate was found.")
+            if failures == _FAILURES:
+                _last_resort(run, search, outcome)
+                return
+            search.restart(search.state.radius / 8)
+        with run.within(_DESCENT_SHARE):
+            descents.from_point(run.best.copy(), min(effort, 4))
+
+
+def _last_resort(run: Run, search: Search, outcome: int) -> None:
+    """Where bisections fail on the relu circuit, they are sure to end on the softrelu variant."""
+    if outcome == STUCK and run.objective.smooth:
+        with run.within(
+            0.9 if run.has_budget else min((run.calls + _PLAIN_CALLS) / run.max_calls, 1)
+        ):
+            try:
+                minimize_goldstein(run)
+                return
+            except Stop as stop:
+                if stop.status != "stalled":
+                    raise
+    search.restart()
+    if search.attempt(1, hasty=False) == FINISHED:
+        return
+    if outcome == ROUNDED or np.spacing(length(run.best)) > 1e-3 * run.delta:
+        raise Stop(
+            "stalled",
+            "This delta or epsilon is beyond the reach of float64 here. "
+            "Ask for larger ones, or rescale the problem.",
+        )
+    raise Stop("stalled", f"No certificate was found. {search.proof.reason}".strip())
+
+
+def _keeps_falling(run: Run) -> bool:
+    """Whether only rounding ended a descent that had gone very far."""
+    travel, before = run.best - run.start, run.best_value
+    if length(travel) < 1e8 * (1 + length(run.start)):
+        return False
+    return run.evaluate(run.clipped(run.best + travel), always=True)[0] < before

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from nacc.solvers.deterministic.loops.plain import advance, new_walk, walk_weights
 from nacc.solvers.deterministic.loops.problem import FINISHED, FULL
-from nacc.solvers.deterministic.run import Run, Stop
+from nacc.solvers.deterministic.run import POINT_NUMBERS, Run, Stop
 
 _ROUNDS = 6
-# The points of one certificate may hold this many numbers.
-_POINT_NUMBERS = 1 << 25
 
 
 def minimize_goldstein(run: Run, width: float | None = None) -> None:
@@ -18,7 +16,7 @@ def minimize_goldstein(run: Run, width: float | None = None) -> None:
     for _ in range(_ROUNDS):
         if run.objective.smooth:
             run.set_width(width)
-        walk = new_walk(x, run.delta / 2, run.epsilon / 2, max(2, _POINT_NUMBERS // x.size))
+        walk = new_walk(x, run.delta / 2, run.epsilon / 2, max(2, POINT_NUMBERS // x.size))
         try:
             run.estimate = walk.state
             outcome = run.drive(advance, walk)

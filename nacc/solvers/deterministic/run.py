@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -29,6 +29,8 @@ _SECONDS_BETWEEN_REPORTS = 0.2
 # With no budget given, a solve ends after this many operations, or these bounds on its calls.
 _DEFAULT_WORK, _DEFAULT_CALLS = 1e13, (20_000, 20_000_000)
 _NO_LIMIT = 1 << 62
+# The points of one certificate may hold this many numbers.
+POINT_NUMBERS = 1 << 25
 
 
 class Stop(Exception):
@@ -38,7 +40,7 @@ class Stop(Exception):
         self.status, self.message = status, message
 
 
-class ShareSpent(Exception):
+class _ShareSpent(Exception):
     """The part of the budget that was set aside for a phase is used up."""
 
 
@@ -51,10 +53,7 @@ class Certificate(NamedTuple):
 
 
 class Run:
-    """`share` is how much of the budget may be spent before `ShareSpent` is raised.
-
-    `estimate` is the state of the loop whose `norm` is reported as progress.
-    """
+    """`estimate` is the state of the loop whose `norm` is reported as progress."""
 
     def __init__(
         self, objective: Objective, start: Array, options: Options, monitor: Monitor, began: float
@@ -70,7 +69,8 @@ class Run:
         default_calls = int(np.clip(_DEFAULT_WORK / objective.work, *_DEFAULT_CALLS))
         self.max_calls = min(options.max_calls or default_calls, _NO_LIMIT)
         self.time_limit = math.inf if options.time_limit is None else options.time_limit
-        self.share = 1.0
+        self.has_budget = bool(options.max_calls) or self.time_limit < math.inf
+        self._share = 1.0
         self.estimate: Record = None
         self.certificate: Certificate | None = None
         self._began, self._reported, self._checking_seconds = began, 0.0, 0.0
@@ -129,6 +129,19 @@ class Run:
         message = f"Proven ({self.delta:g}, {self.epsilon:g})-stationary."
         return self._solution("certified", message)
 
+    @contextlib.contextmanager
+    def within(self, share: float) -> Iterator[None]:
+        """Abandons the block once this share of the calls or of the time is spent."""
+        self._share = share
+        try:
+            with contextlib.suppress(_ShareSpent):
+                yield
+        finally:
+            self._share = 1.0
+
+    def value(self, point: Array, *, smooth: bool = False) -> float:
+        return self.evaluate(point, smooth=smooth)[0]
+
     def evaluate(
         self, point: Array, *, smooth: bool = False, always: bool = False
     ) -> tuple[float, Array]:
@@ -148,7 +161,9 @@ class Run:
         while True:
             self._enforce_limits()
             iterations, before = int(self.tally.iterations), self.seconds
-            self.tally.call_limit = min(self.calls + stride, math.ceil(self.share * self.max_calls))
+            self.tally.call_limit = min(
+                self.calls + stride, math.ceil(self._share * self.max_calls)
+            )
             self.tally.iteration_limit = iterations + 1 if callback else _NO_LIMIT
             outcome = loop(self.problem, *state)
             self._after_calls()
@@ -205,8 +220,11 @@ class Run:
             raise Stop("budget", f"All {self.max_calls:,} calls were used.")
         if self.seconds >= self.time_limit:
             raise Stop("budget", f"The time limit of {self.time_limit:g} s was reached.")
-        if self.calls >= self.share * self.max_calls or self.seconds > self.share * self.time_limit:
-            raise ShareSpent
+        if (
+            self.calls >= self._share * self.max_calls
+            or self.seconds > self._share * self.time_limit
+        ):
+            raise _ShareSpent
 
     def _after_calls(self) -> None:
         if self.objective.after_call:
@@ -227,6 +245,11 @@ class Run:
             iterations,
             self.seconds,
         )
+
+
+def length(vector: Array) -> float:
+    """Unlike BLAS, this sums in the same order at any thread count."""
+    return math.sqrt(np.square(vector).sum())
 
 
 def diverged() -> Stop:

@@ -6,36 +6,59 @@ import numpy as np
 
 from nacc.graph.node import Array
 from nacc.solvers.deterministic.loops.hull import new_hull
-from nacc.solvers.deterministic.loops.problem import FINISHED, STUCK
+from nacc.solvers.deterministic.loops.problem import FINISHED, SPENT, STUCK
 from nacc.solvers.deterministic.loops.sampling import GRADIENT, REFUSED, new_sampler, sample
 from nacc.solvers.deterministic.objective import Proof
-from nacc.solvers.deterministic.run import Run
+from nacc.solvers.deterministic.run import POINT_NUMBERS, Run
 
-# The hull's points may hold this many numbers, and so may its basis.
-_HULL_NUMBERS = 1 << 25
+# An outcome beside those of the loops.
+SLOW = -1
+_BATCH = 200
 _CHECKS = 8
 
 
 class Search:
-    """Samples at just under delta / 2, so that any sample can stand in for the centre."""
+    """Samples at just under delta / 2, so that any sample can stand in for the centre.
+
+    `work` counts the operations spent so far.
+    """
 
     def __init__(self, run: Run) -> None:
         self.run = run
         size = run.start.size
-        capacity = max(4, min(size + 2, _HULL_NUMBERS // size))
+        capacity = max(4, min(size + 2, POINT_NUMBERS // size))
         self.hull, self.sampler = new_hull(size, capacity), new_sampler(size, capacity)
         self.state = run.estimate = self.sampler.state
-        self.state.radius, self.state.reach = 0.47 * run.delta, 0.99 * run.delta
+        self.state.reach = 0.99 * run.delta
         self.state.epsilon, self.state.clearance = 0.98 * run.epsilon, 1e-13
-        self.state.norm = self.state.value = np.inf
-        self.proof = Proof()
+        self.restart()
+        self.proof, self.work = Proof(), 0.0
 
-    def attempt(self, moves: int) -> int:
-        """FINISHED if a certificate was proven; otherwise why the sampler stopped."""
+    def attempt(self, effort: int, *, hasty: bool) -> int:
+        """FINISHED if a certificate was proven; otherwise why the search stopped.
+
+        It is SLOW if, at the rate at which g has been shrinking, it would need too many samples.
+        """
+        run, state, size = self.run, self.state, self.run.start.size
+        if state.value - run.best_value > state.radius * run.epsilon:
+            self.sampler.x[:], state.value = run.best, run.best_value
+            state.stale, state.norm = 1, np.inf
+        state.moves_left = 4 << effort
+        allowed = 4 * size + 2000 if hasty else (20 * size + 5000) << effort
+        while True:
+            before, samples = float(state.norm), int(state.samples)
+            state.sample_limit = samples + _BATCH
+            outcome = self._sample_and_check()
+            step_work = run.objective.work + 10 * size * int(self.hull.state.count)
+            self.work += step_work * (state.samples - samples)
+            if outcome != SPENT or not state.moves_left:
+                return outcome
+            allowed -= _BATCH
+            if not state.norm * min(state.norm / before, 1) ** (allowed / _BATCH) < state.epsilon:
+                return SLOW
+
+    def _sample_and_check(self) -> int:
         run, state = self.run, self.state
-        if run.best_value < state.value:
-            self.sampler.x[:], state.value, state.stale = run.best, run.best_value, 1
-        state.moves_left = moves
         for _ in range(_CHECKS):
             outcome = run.drive(sample, self.sampler, self.hull)
             if outcome != FINISHED or self.prove():
@@ -47,9 +70,10 @@ class Search:
                 state.epsilon = state.norm / 2
         return STUCK
 
-    def restart(self, radius: float) -> None:
-        """Forgets the hull, and goes on at another radius."""
-        self.hull.state.count, self.state.radius, self.state.value = 0, radius, np.inf
+    def restart(self, radius: float | None = None) -> None:
+        """Forgets the hull, and goes on at this radius or at the full one."""
+        self.hull.state.count, self.state.value, self.state.norm = 0, np.inf, np.inf
+        self.state.radius = radius or 0.47 * self.run.delta
 
     def prove(self) -> bool:
         """Checks the hull as it stands, for the best point if it holds there too."""

@@ -26,6 +26,7 @@ from nacc.solvers.deterministic.loops.problem import (
     FINISHED,
     HUGE,
     PAUSED,
+    SPENT,
     STUCK,
     Problem,
     clip,
@@ -36,13 +37,17 @@ from nacc.solvers.deterministic.loops.problem import (
 from nacc.solvers.deterministic.loops.vectors import add_scaled, dot, set_scaled
 
 _SUFFICIENT_DECREASE = 1e-4
+_FLATTENING = 0.9
 _MOST_TRIALS = 40
 # On the smooth function, the exact one is evaluated after this many steps, to keep the best point.
 _EXACT_EVERY = 16
 
 
 class Descent(NamedTuple):
-    """`inside` is `trial` clipped to the box."""
+    """`inside` is `trial` clipped to the box. Either of `walls` and `tilt` may be empty.
+
+    With a tilt, the function is f(x) - tilt . (x - anchor).
+    """
 
     state: Record
     x: Array
@@ -52,17 +57,25 @@ class Descent(NamedTuple):
     inside: Array
     trial_gradient: Array
     walls: Array
+    tilt: Array
+    anchor: Array
 
 
-def new_descent(x: Array, walls: Array) -> Descent:
-    """The caller sets `smooth`, and the fields that `_has_paid` reads."""
+def new_descent(x: Array, walls: Array, tilt: Array) -> Descent:
+    """The caller sets `smooth`, `step_limit`, and either `target` or what `_has_paid` reads.
+
+    With a `target`, the descent goes on until the gradient is that short, though rounding hides
+    the gains in f.
+    """
     state = record(
-        "smooth started exact_due trials steps window next_review",
-        "value slope length short long first_value reviewed_value origin "
-        "least_gain relative_gain stage_gain curvature",
+        "smooth started exact_due trials steps step_limit window next_review",
+        "value norm slope length short long first_value reviewed_value origin "
+        "least_gain relative_gain stage_gain target",
     )
     gradient, direction, trial, inside, trial_gradient = np.zeros((5, x.size))
-    return Descent(state, x.copy(), gradient, direction, trial, inside, trial_gradient, walls)
+    return Descent(
+        state, x.copy(), gradient, direction, trial, inside, trial_gradient, walls, tilt, x.copy()
+    )
 
 
 @entry
@@ -86,8 +99,12 @@ def descend(problem: Problem, descent: Descent, metric: Metric) -> int:
                 return DIVERGED
             if state.steps >= state.next_review and not _has_paid(state):
                 return FINISHED
-        elif state.trials > _MOST_TRIALS or -state.slope * state.length < 1e-16 * abs(state.value):
+            if state.steps == state.step_limit:
+                return SPENT
+        elif state.trials > _MOST_TRIALS or _is_lost_in_rounding(state):
             return STUCK
+        if state.trials == 0 and state.norm < state.target:
+            return FINISHED
         if not -math.inf < state.slope < 0:
             return STUCK
     return PAUSED
@@ -102,6 +119,9 @@ def _try_step(problem: Problem, descent: Descent) -> tuple[float, float]:
         inside[i] = trial[i] = descent.x[i] + length * descent.direction[i]
     clip(problem, inside)
     value = evaluate(problem, descent.state.smooth, inside, gradient)
+    if descent.tilt.size:
+        value -= dot(descent.tilt, inside) - dot(descent.tilt, descent.anchor)
+        add_scaled(gradient, -1.0, descent.tilt)
     slope = dot(gradient, descent.direction)
     if problem.tally.boxed:
         for i in range(trial.size):
@@ -119,9 +139,12 @@ def _accepts(state: Record, value: float, slope: float) -> bool:
     """Whether the trial meets the weak Wolfe conditions. If not, chooses the next length."""
     state.trials += 1
     length, predicted = state.length, state.slope * state.length
-    if not value - state.value <= _SUFFICIENT_DECREASE * predicted:
+    rise = value - state.value
+    if state.target and abs(rise) < 1e-11 * abs(value) + state.least_gain:
+        rise = 0.5 * length * (state.slope + slope)  # The slopes are the more accurate.
+    if not rise <= _SUFFICIENT_DECREASE * predicted:
         state.long = length
-    elif slope >= state.curvature * state.slope or state.trials >= _MOST_TRIALS:
+    elif slope >= _FLATTENING * state.slope or state.trials >= _MOST_TRIALS:
         return True
     else:
         state.short = length
@@ -130,9 +153,14 @@ def _accepts(state: Record, value: float, slope: float) -> bool:
     elif state.short > 0:
         state.length = 0.5 * (state.short + state.long)
     else:
-        parabola_minimum = -0.5 * predicted / (value - state.value - predicted)
+        parabola_minimum = -0.5 * predicted / (rise - predicted)
         state.length *= min(max(parabola_minimum, 0.1 / state.trials), 0.5)
     return False
+
+
+@inner
+def _is_lost_in_rounding(state: Record) -> bool:
+    return bool(-state.slope * state.length < 1e-16 * abs(state.value) and not state.target)
 
 
 @inner
@@ -180,8 +208,11 @@ def _aim(problem: Problem, descent: Descent, metric: Metric, value: float) -> No
     if not metric.triangle.size:
         set_scaled(direction, -1.0, descent.gradient)
         _hold_at_faces(problem, descent)
+        state.norm = math.sqrt(dot(direction, direction))
         limited_direction(metric, direction)
         _hold_at_faces(problem, descent)
+    else:
+        state.norm = math.sqrt(dot(descent.gradient, descent.gradient))
     state.value, state.slope = value, dot(descent.gradient, direction)
     state.length, state.short, state.long, state.trials = 1.0, 0.0, math.inf, 0
 
@@ -203,7 +234,7 @@ def _has_paid(state: Record) -> bool:
     gain = state.reviewed_value - state.value
     state.reviewed_value, state.next_review = state.value, state.steps + state.window
     size = min(abs(state.value), abs(state.origin - state.value))
-    return bool(
+    return bool(state.target) or bool(
         gain > state.window * max(state.least_gain, state.relative_gain * size)
         and gain > state.stage_gain * (state.first_value - state.value)
     )

@@ -37,7 +37,7 @@ def new_metric(diagonal: Array, memory: int | None) -> Metric:
         triangle[np.cumsum(np.arange(1, size + 1)) - 1] = diagonal
     pairs, numbers = np.zeros((2, rows, size)), np.zeros((2, rows))
     return Metric(
-        record("pairs adapts", "scale"),
+        record("pairs", ""),
         diagonal.copy(),
         pairs[0],
         pairs[1],
@@ -96,8 +96,6 @@ def limited_update(metric: Metric) -> None:
     for i in range(step.size):
         image[i] = diagonal[i] * change[i]
     set_scaled(diagonal, curvature / dot(image, change), diagonal)
-    if not metric.state.adapts:
-        return
     for i in range(step.size):
         image[i] = step[i] / diagonal[i]
     gain, loss = 1.0 / curvature, 1.0 / dot(image, step)

@@ -10,8 +10,9 @@ from nacc.graph.node import Array
 from nacc.solvers.deterministic.loops.compiler import Record, entry, inner, record
 from nacc.solvers.deterministic.loops.vectors import dot, set_scaled
 
-# Why a loop returned.
-PAUSED, FINISHED, STUCK, DIVERGED, MOVED, FULL = range(6)
+# Why a loop returned. It is STUCK when a search along a line fails, SPENT when it has taken the steps
+# that it was allowed, FULL when it has no room for a point, and ROUNDED when rounding stops it.
+PAUSED, FINISHED, STUCK, DIVERGED, SPENT, FULL, ROUNDED = range(7)
 
 # Iterates and values this large count as divergence. Their squares are still finite.
 HUGE = 1e140

@@ -18,8 +18,9 @@ from nacc.solvers.deterministic.loops.problem import (
     FINISHED,
     FULL,
     HUGE,
-    MOVED,
     PAUSED,
+    ROUNDED,
+    SPENT,
     STUCK,
     Problem,
     clip,
@@ -53,12 +54,12 @@ class Sampler(NamedTuple):
 
 
 def new_sampler(dimension: int, capacity: int) -> Sampler:
-    """The caller sets x, `value`, `radius`, `reach`, `epsilon`, `clearance` and `moves_left`.
+    """The caller sets x, `value`, `radius`, `reach`, `epsilon`, `clearance` and the limits.
 
     It sets `stale` whenever it changes x or refuses a point.
     """
     state = record(
-        f"stale moves_left samples {bisection.INTEGERS}",
+        f"stale moves_left samples sample_limit {bisection.INTEGERS}",
         f"reach epsilon clearance steepest {bisection.REALS}",
     )
     x, direction, trial, gradient = np.zeros((4, dimension))
@@ -85,8 +86,8 @@ def sample(problem: Problem, sampler: Sampler, hull: Hull) -> int:
             return FINISHED
         if hull.state.count == len(hull.slots):
             return FULL
-        if state.moves_left == 0:
-            return MOVED
+        if state.moves_left == 0 or state.samples >= state.sample_limit:
+            return SPENT
         if not may_call(problem):
             return PAUSED
         _place_trial(problem, sampler)
@@ -96,7 +97,7 @@ def sample(problem: Problem, sampler: Sampler, hull: Hull) -> int:
         slope = dot(sampler.gradient, sampler.direction)
         if value < math.inf and slope <= 0.75 * state.norm:
             if not _keep_gradient(problem, sampler, hull):
-                return STUCK
+                return ROUNDED
         elif descends(state, value):
             set_scaled(sampler.x, 1.0, sampler.trial)
             state.value, state.stale = value, 1
@@ -143,7 +144,7 @@ def _keep_gradient(problem: Problem, sampler: Sampler, hull: Hull) -> bool:
     if not insert(hull):
         return False
     _aim(problem, sampler, hull)
-    return bool(state.norm < before)
+    return bool(state.norm < before * (1 + 1e-9))
 
 
 @inner

@@ -1,4 +1,4 @@
-"""Vector arithmetic at SIMD speed, with sums in an order that no machine or thread count changes."""
+"""Vector arithmetic at SIMD speed, with sums in the same order on every machine."""
 
 from __future__ import annotations
 

@@ -1,0 +1,91 @@
+"""Reads a certificate off the softrelu variant, without searching for its points.
+
+Near a minimiser of the variant of width a, kink j has an argument z_j in (-a, a), and its slope is
+the mean of relu's slope over z_j + t, for t in [-a, a]. So if some line moves every such argument
+by exactly a, up or down, the mean relu gradient from x - line to x + line is the softrelu gradient,
+which is 0. The pieces of that segment give the points, and their lengths the weights.
+
+The line is how far the minimiser moves under a tilt that shifts every slope by a half, and that
+tilt is half the difference between the relu gradients on the two sides of all those kinks.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nacc.graph.node import Array
+from nacc.solvers.deterministic.descents import Descents, K, log
+from nacc.solvers.deterministic.loops.pieces import Pieces, cut, new_pieces
+from nacc.solvers.deterministic.loops.problem import FINISHED
+from nacc.solvers.deterministic.run import POINT_NUMBERS, Run, length
+
+_WIDTHS = 3
+
+
+def certify_on_segment(run: Run, descents: Descents) -> bool:
+    """Works where the near kinks are independent, and none lies inside another."""
+    path = descents.path
+    if len(path) < 2:
+        return False
+    near = (k for k in range(1, len(path)) if length(path[k].x - run.best) < 0.05 * run.delta)
+    chosen = next(near, len(path) - 1)
+    (width, x), wider = path[chosen], path[chosen - 1]
+    # The kinks' arguments are proportional to the width, so they grow along this drift.
+    drift = (wider.x - x) / (wider.width - width)
+    for _ in range(_WIDTHS):
+        run.set_width(width)
+        segment = _find_segment(run, descents, x, 4 * width * drift)
+        if segment is None:
+            return False
+        x, line = segment
+        log("segment", width, length(line), length(x - run.best))
+        if length(line) < 0.9 * run.delta:
+            pieces = new_pieces(x, line, run.epsilon, min(2 * x.size, POINT_NUMBERS // x.size))
+            finished = run.drive(cut, pieces) == FINISHED
+            log("cut", finished, pieces.state.count, run.calls)
+            return finished and _prove(run, pieces, 1e3 * descents.worthwhile)
+        narrower = width * 0.3 * run.delta / length(line)
+        x, width = run.clipped(x - (width - narrower) * drift), narrower
+    return False
+
+
+def _find_segment(
+    run: Run, descents: Descents, x: Array, outward: Array
+) -> tuple[Array, Array] | None:
+    """The minimiser near x, and the line. `outward` leads across the near kinks, and no others."""
+    target, steps = run.epsilon / 3, int(min(1000 + 20 * x.size, 1e10 / run.objective.work))
+    settled = descents.settle(x, target, steps)
+    if settled.state.norm > 2 * target:
+        return None
+    x = settled.x
+    outward = run.shaken(x + outward, 1e-3 * length(outward) / np.sqrt(x.size)) - x
+    line = np.zeros(x.size)
+    # Curvature adds to the tilt, so it is measured again across the line, which is far shorter.
+    for _ in range(2):
+        sides = [run.evaluate(run.clipped(x + side * outward))[1] for side in (-1, 1)]
+        tilt = (sides[0] - sides[1]) / 2 + settled.gradient
+        tilted = descents.settle(x + line, target, steps, tilt)
+        if tilted.state.norm > 2 * target:
+            return None
+        line = tilted.x - x
+        outward = -1.01 * line
+    return x, line
+
+
+def _prove(run: Run, pieces: Pieces, negligible: float) -> bool:
+    """For the best point if the segment is within its reach, and else for the segment's middle."""
+    ends, middle = pieces.ends[: pieces.state.count + 1], pieces.origin
+    weights = np.diff(ends) / (ends[-1] - ends[0])
+    points = run.clipped(middle + np.outer((ends[:-1] + ends[1:]) / 2, pieces.line))
+    mean = np.zeros(middle.size)
+    for weight, point in zip(weights, points, strict=True):
+        mean += weight * run.evaluate(point)[1]
+    x, value = middle, run.value(middle)
+    if length(run.best - middle) + length(pieces.line) < 0.99 * run.delta:
+        x, value = run.best, run.best_value
+    gaps = np.where(mean > 0, x - run.problem.lower, run.problem.upper - x)
+    norm = length(mean[gaps > run.delta])
+    log("mean", norm, value - run.best_value)
+    if not (norm <= run.epsilon and value - run.best_value <= negligible):
+        return False
+    return run.prove(x, value, points, weights, norm).norm <= run.epsilon
