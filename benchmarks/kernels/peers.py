@@ -234,7 +234,7 @@ PEERS = {
     "jax": Peer(with_jax, most_unrolled=400_000),
     "torch": Peer(partial(with_torch, compiled=False)),
     "torch-compiled": Peer(partial(with_torch, compiled=True), most_unrolled=0, least=1_000_000),
-    "casadi": Peer(partial(with_casadi, compiled=False), most=400_000),
-    "casadi-c": Peer(partial(with_casadi, compiled=True), most=16_000),
+    "casadi": Peer(partial(with_casadi, compiled=False), most=200_000),
+    "casadi-c": Peer(partial(with_casadi, compiled=True), most=20_000),
     "numpy": Peer(with_numpy),
 }

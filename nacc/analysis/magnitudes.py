@@ -8,9 +8,7 @@ number of unknown size, so 0 times it is 0. NumPy's warnings are the caller's to
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,8 +34,10 @@ def largest(value: Magnitude) -> float:
 
 
 def add(left: Magnitude, right: Magnitude) -> Magnitude:
-    if _is(left, 0.0) or _is(right, 0.0):
-        return right if _is(left, 0.0) else left
+    if isinstance(left, float) and left == 0:
+        return right
+    if isinstance(right, float) and right == 0:
+        return left
     total = left + right
     if isinstance(total, float) or total.size <= _SMALL:
         # Taking away the larger operand is exact, and shows whether the sum fell short.
@@ -46,15 +46,11 @@ def add(left: Magnitude, right: Magnitude) -> Magnitude:
     return total
 
 
-def add_all(terms: Iterable[Magnitude]) -> Magnitude:
-    return functools.reduce(add, terms, 0.0)
-
-
 def multiply(left: Magnitude, right: Magnitude) -> Magnitude:
-    if _is(left, 0.0) or _is(right, 0.0):
-        return 0.0
-    if _is(left, 1.0) or _is(right, 1.0):
-        return right if _is(left, 1.0) else left
+    if isinstance(left, float) and left in (0, 1):
+        return right if left else 0.0
+    if isinstance(right, float) and right in (0, 1):
+        return left if right else 0.0
     product = left * right
     if isinstance(product, float):
         return _raised(product, _may_fall_short(left, right, product))
@@ -84,12 +80,12 @@ def total(value: Magnitude, shape: Shape, axes: Shape) -> Magnitude:
 
 
 def contract(node: Contract, left: Magnitude, right: Magnitude) -> Magnitude:
-    if _is(left, 0.0) or _is(right, 0.0):
+    if any(isinstance(factor, float) and factor == 0 for factor in (left, right)):
         return 0.0
     count = linear.summed_terms(node)
     if isinstance(left, float) and isinstance(right, float):
         return multiply(multiply(left, right), float(count))
-    factors = [spread(*pair) for pair in zip((left, right), _shapes(node), strict=True)]
+    factors = [spread(left, node.operands[0].shape), spread(right, node.operands[1].shape)]
     if node.size * count <= _SMALL:
         labels, summed = product_axes(node)
         every = [node.lengths[label] for label in labels]
@@ -104,10 +100,6 @@ def contract(node: Contract, left: Magnitude, right: Magnitude) -> Magnitude:
     return result * (1 + relative_error(count + 4))
 
 
-def _shapes(node: Contract) -> list[Shape]:
-    return [operand.shape for operand in node.operands]
-
-
 def _contract_extremes(node: Contract, left: Array, right: Array) -> Array:
     """Allows for products that underflow, and for 0 times inf."""
 
@@ -120,10 +112,6 @@ def _contract_extremes(node: Contract, left: Array, right: Array) -> Array:
     if endless[0].any() or endless[1].any():
         return np.where(meet(endless[0], right > 0) | meet(left > 0, endless[1]), np.inf, result)
     return result
-
-
-def _is(value: Magnitude, number: float) -> bool:
-    return isinstance(value, float) and value == number
 
 
 def _raised(value: Magnitude, where: Any) -> Magnitude:

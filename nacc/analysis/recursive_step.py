@@ -10,14 +10,14 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from nacc.analysis import magnitudes
-from nacc.analysis.magnitudes import Magnitude, add, add_all, multiply, spread
+from nacc.analysis.magnitudes import Magnitude, add, multiply, spread
 from nacc.graph import gates
 from nacc.graph.arrays import merge_last
 from nacc.graph.gates import Gate
 from nacc.graph.node import Concat, Contract, Gather, Map, Node, Reduce, View
 from nacc.graph.scalarize import PAIRING_GATES
 from nacc.rigorous import linear
-from nacc.rules.lowering import lower_gate
+from nacc.rules.lowering import KINDS, lower_gate
 
 # The first magnitude always bounds the absolute value.
 Constants = tuple[Magnitude, ...]
@@ -43,7 +43,7 @@ def is_uniform(constants: Constants) -> bool:
 
 def apply_rules(node: Node, operands: Sequence[Constants], rules: Rules) -> Constants:
     if isinstance(node, Map):
-        result = _gates(node.gate, node.size, rules, *operands)
+        result = _gates(node.gate, *operands, count=node.size, rules=rules)
     elif isinstance(node, Contract):
         result = _product(functools.partial(magnitudes.contract, node), rules, *operands)
     elif isinstance(node, Reduce):
@@ -60,23 +60,22 @@ def apply_rules(node: Node, operands: Sequence[Constants], rules: Rules) -> Cons
     return result if node.shape else tuple(map(float, result))
 
 
-def _gates(gate: Gate, count: int, rules: Rules, *operands: Constants) -> Constants:
-    def apply(part: Gate, *inputs: Constants) -> Constants:
-        if part is gates.ADD:
-            return tuple(map(add, *inputs))
-        if part is gates.MULTIPLY:
-            return _product(multiply, rules, *inputs)
-        return inputs[0] if part is gates.NEGATE else rules.gate(part, count, *inputs)
-
-    return lower_gate(gate, operands, apply)
+def _gates(gate: Gate, *operands: Constants, count: int, rules: Rules) -> Constants:
+    if gate is gates.ADD:
+        return tuple(map(add, *operands))
+    if gate is gates.MULTIPLY:
+        return _product(multiply, rules, *operands)
+    if gate is gates.NEGATE:
+        return operands[0]
+    if gate in KINDS:
+        return rules.gate(gate, count, *operands)
+    return lower_gate(gate, operands, functools.partial(_gates, count=count, rules=rules))
 
 
 def _product(times: Callable[..., Magnitude], rules: Rules, *factors: Constants) -> Constants:
     left, right = factors
-    return tuple(
-        add_all([times(left[i], right[j]) for i, j in pairs])
-        for pairs in rules.PRODUCT[: len(left)]
-    )
+    sums = [[times(left[i], right[j]) for i, j in pairs] for pairs in rules.PRODUCT[: len(left)]]
+    return tuple([functools.reduce(add, terms) for terms in sums])
 
 
 def _moved(node: View | Concat, parts: Sequence[Magnitude]) -> Magnitude:
@@ -94,7 +93,7 @@ def _reduction(node: Reduce, operand: Constants, rules: Rules) -> Constants:
         return rules.smooth_reduction(node, operand)
 
     def pair(left: Constants, right: Constants, pairs: int) -> Constants:
-        return _gates(PAIRING_GATES[node.kind], pairs * node.size, rules, left, right)
+        return _gates(PAIRING_GATES[node.kind], left, right, count=pairs * node.size, rules=rules)
 
     count = math.prod(shape[axis] for axis in node.axes)
     if is_uniform(operand):

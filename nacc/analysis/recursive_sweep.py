@@ -21,7 +21,7 @@ from nacc.graph.node import Array, Concat, Node, Reduce, View, ordered
 from nacc.graph.program import Program
 
 HELD_ELEMENTS = 1 << 22
-BLOCK_ELEMENTS = 1 << 16
+BLOCK_ELEMENTS = 1 << 18
 
 
 def propagate(
@@ -48,10 +48,12 @@ class _Sweep:
 
     def run(self, roots: Sequence[Node]) -> list[tuple[float, ...]]:
         nodes = ordered(roots, stop=_is_leaf)
-        self.readers.update(part for node in nodes if not _is_leaf(node) for part in node.operands)
-        fixed = [node for node in nodes if _is_leaf(node) and not node.varies]
+        fixed = [node for node in nodes if not node.varies and _is_leaf(node)]
         values = dict(zip(fixed, self.program.values(fixed), strict=True))
         values.update(self.extents.items())
+        self.readers.update(
+            [part for node in nodes if node not in values for part in node.operands]
+        )
         peaks: dict[Node, tuple[float, ...]] = dict.fromkeys(roots, ())
         for node in nodes:
             if node in values:
@@ -66,23 +68,22 @@ class _Sweep:
         return [peaks[root] for root in roots]
 
     def _visit(self, node: Node) -> None:
-        in_blocks = any(part not in self.held for part in node.operands)
+        operands = [self.held[part] for part in node.operands if part in self.held]
+        at_hand = len(operands) == len(node.operands)
+        # A single float can stand for any number of alike elements, but not for a join of unlike.
         if node.size > HELD_ELEMENTS and (
-            in_blocks or not all(is_uniform(self.held[part]) for part in node.operands)
+            isinstance(node, Concat) or not (at_hand and all(map(is_uniform, operands)))
         ):
             self.streamed.add(node)
             return
-        if in_blocks:
-            self.held[node] = self._from_blocks(node)
-        else:
-            self.held[node] = apply_rules(
-                node, [self.held[part] for part in node.operands], self.rules
-            )
+        self.held[node] = (
+            apply_rules(node, operands, self.rules) if at_hand else self._from_blocks(node)
+        )
         self._release(list(node.operands))
 
     def _release(self, read: list[Node]) -> None:
-        while read:
-            node = read.pop()
+        """Forgets what has no reader left. A streamed node reads its operands until then."""
+        for node in read:
             self.readers[node] -= 1
             if not self.readers[node]:
                 self.held.pop(node, None)

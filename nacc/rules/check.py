@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -24,16 +24,23 @@ def check_rules(program: Program) -> RuleReport:
     nodes = circuit_nodes([circuit.output])
     counts = count_gates(circuit, nodes)
     wiring = Wiring(circuit, nodes)
-    kinks = {node: count for node in wiring.nodes if (count := _relus(node))}
-    places = _penalty_places(program, circuit)
+    suspects = [node for node in wiring.nodes if _may_breach(node)]
+    kinks = {node: count for node in suspects if (count := _relus(node))}
+    places = _kink_places(program, kinks)
     violations = [
-        *_smooth_gates(wiring.nodes),
+        *_smooth_gates(suspects),
         *_missing_input(program, counts),
-        *_unequal_counts(program, counts, [places.get(node, node.place) for node in kinks]),
+        *_unequal_counts(program, counts, list(places.values())),
         *_misused_biases(wiring),
         *_relus_without_own_bias(wiring, kinks, counts["bias"], places),
     ]
     return RuleReport(program.dimension, counts, violations)
+
+
+def _may_breach(node: Node) -> bool:
+    if isinstance(node, Map):
+        return node.gate.kind != "arithmetic"
+    return isinstance(node, Reduce) and node.kind != "sum"
 
 
 def _relus(node: Node) -> int:
@@ -41,16 +48,10 @@ def _relus(node: Node) -> int:
     return sum(count * parts(gate).count(gates.RELU) for gate, count in written)
 
 
-def _penalty_places(program: Program, circuit: Program) -> dict[Node, Place | None]:
+def _kink_places(program: Program, kinks: Iterable[Node]) -> dict[Node, Place | None]:
     """A penalty's kink is made after the file is read, so it takes its constraint's place."""
-    if circuit is program:
-        return {}
     places = {constraint.excess.node: constraint.place for constraint in program.constraints}
-    return {
-        node: places[node.operands[0]]
-        for node in circuit_nodes([circuit.output])
-        if node.place is None and node.operands and node.operands[0] in places
-    }
+    return {node: node.place or places.get(node.operands[0]) for node in kinks}
 
 
 def _counted(count: int, noun: str) -> str:
@@ -118,7 +119,7 @@ def _relus_without_own_bias(
             at_fault = pair[:, (claims[pair] != 1).all(axis=0)]
             count, shared = at_fault.shape[1], bool((at_fault != NO_BIAS).any())
         if count:
-            breaches[_written_name(node), shared, places.get(node, node.place)] += count
+            breaches[_written_name(node), shared, places[node]] += count
     for (name, shared, place), count in breaches.items():
         yield Violation(5, _rule_five(name, count, shared=shared), place)
 

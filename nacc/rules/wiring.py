@@ -65,7 +65,7 @@ class Wiring:
         edges: dict[Node, Any] = dict.fromkeys(self.holds_bias, 0)
         if self.program.output in edges:
             edges[self.program.output] = 1
-        for node in reversed(self.nodes):
+        for node in reversed(self.nodes) if edges else ():
             if not _only_moves(node):
                 for at, operand in enumerate(node.operands):
                     if operand in edges:

@@ -185,4 +185,4 @@ def test_a_hundred_million_gates_in_little_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found[:2] == (pytest.approx(2 * n * n * (n - 1)), 4 * n * n)
-    assert peak < n * n
+    assert peak < 2 * n * n
