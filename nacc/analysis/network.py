@@ -9,9 +9,10 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
+from scipy.sparse import csr_array
 
 from nacc.graph.node import Array
+from nacc.rigorous.rounding import inflate
 
 Indices = NDArray[np.int64]
 
@@ -90,11 +91,21 @@ class Network:
         longest = max(np.diff(self.starts).max(), np.bincount(self.columns, minlength=1).max())
         return float((longest + self.size + self.roundings + 16) * np.finfo(np.float64).eps)
 
-    def block(self, first: int, last: int) -> coo_array:
-        """The weights that the units from `first` to `last` give to those before them."""
+    def apply(self, first: int, last: int, earlier: Array) -> Array:
+        """The weighted sums that the units from `first` to `last` take of the rows of `earlier`."""
         chosen = slice(self.starts[first], self.starts[last])
-        places = (self.rows[chosen] - first, self.columns[chosen])
-        return coo_array((self.weights[chosen], places), shape=(last - first, first))
+        starts = self.starts[first : last + 1] - chosen.start
+        block = csr_array(
+            (self.weights[chosen], self.columns[chosen], starts), (last - first, first)
+        )
+        return np.asarray(block @ earlier)
+
+    def spread(self, first: int, last: int, earlier: Array) -> Array:
+        """At least those sums with every weight positive, for a nonnegative vector."""
+        chosen = slice(self.starts[first], self.starts[last])
+        terms = np.abs(self.weights[chosen]) * earlier[self.columns[chosen]]
+        sums = np.bincount(self.rows[chosen] - first, terms, last - first)
+        return np.asarray(inflate(sums * (1 + self.error)))
 
 
 def sorted_network(

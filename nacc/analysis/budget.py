@@ -1,0 +1,47 @@
+"""The effort that refinement may spend: counted in work, unless the user sets a time limit."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+
+# One operation is a step of the substitution loop, which takes roughly a nanosecond.
+DEFAULT_OPERATIONS = 3e9
+FLOPS_AN_OPERATION = 32
+
+
+@dataclass
+class Budget:
+    """`tolerance` is the relative gap to an attained value at which a bound is left alone."""
+
+    operations: float
+    deadline: float
+    tolerance: float
+    whole: Budget | None = None
+    spent: int = 0
+
+    @staticmethod
+    def start(time_limit: float | None) -> Budget:
+        if time_limit is None:
+            return Budget(DEFAULT_OPERATIONS, math.inf, 1e-3)
+        return Budget(math.inf, time.monotonic() + time_limit, 1e-5)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.deadline < math.inf
+
+    @property
+    def is_spent(self) -> bool:
+        return self.spent >= self.operations or time.monotonic() >= self.deadline
+
+    def spend(self, operations: float) -> None:
+        self.spent += int(operations)
+        if self.whole:
+            self.whole.spend(operations)
+
+    def share(self, fraction: float) -> Budget:
+        """A part of what is left."""
+        now = time.monotonic()
+        deadline = now + fraction * (self.deadline - now)
+        return Budget(fraction * (self.operations - self.spent), deadline, self.tolerance, self)

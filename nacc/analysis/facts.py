@@ -1,0 +1,114 @@
+"""The best bounds known on each node, to which every method adds what it proves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nacc.analysis.attained import Goal
+from nacc.analysis.folded import times
+from nacc.analysis.gradients import Softness, adjoints_of, gradient_sizes
+from nacc.analysis.ranges import Ranges, count_relus
+from nacc.analysis.recursive import node_constants
+from nacc.analysis.results import Recursive, Relus
+from nacc.analysis.slopes import Slopes
+from nacc.graph import gates
+from nacc.graph.node import Array, Node
+from nacc.graph.program import Program
+from nacc.rigorous.rounding import inflate, norm_up, round_up
+from nacc.rules.counts import written_gates
+
+_COLUMNS = {goal: column for column, goal in enumerate(Goal)}
+
+
+class Facts:
+    """Upper bounds over all the elements of each of `nodes`. They start as the recursive ones."""
+
+    def __init__(
+        self, program: Program, nodes: Sequence[Node], box: tuple[Array, Array], width: float
+    ) -> None:
+        self.program, self.box, self.width = program, box, width
+        self._rows = {node: row for row, node in enumerate(nodes)}
+        relu, soft = (np.array(node_constants(program, nodes, *box, each)) for each in (0.0, width))
+        self._recursive = np.hstack([relu[:, :2], soft[:, 2:]])
+        self._bounds = self._recursive[:, [0, 0, 1, 1, 2, 3]]
+        self.relus = {
+            node: count_relus(node, 0, 0, count)
+            for node in nodes
+            for gate, count in (written_gates(node) if node.varies else ())
+            if gate.kind == "kink"
+        }
+        # The nodes whose operands may leave their domain.
+        self.undefined: list[Node] = []
+
+    def recursive(self, node: Node) -> Recursive:
+        return Recursive(*self._recursive[self._rows[node]].tolist())
+
+    def of(self, node: Node, goal: Goal) -> float:
+        bounds = self._bounds[self._rows[node]]
+        euclidean, maximum = (bounds[_COLUMNS[each]] for each in (Goal.EUCLIDEAN, Goal.MAXIMUM))
+        if goal is Goal.EUCLIDEAN:
+            return float(min(euclidean, maximum))
+        if goal is Goal.MAXIMUM:
+            return float(min(maximum, times(euclidean, math.sqrt(self.program.dimension))))
+        return float(bounds[_COLUMNS[goal]])
+
+    def of_output(self, goal: Goal) -> float:
+        return self.of(self.program.output, goal)
+
+    def range(self, node: Node) -> tuple[float, float]:
+        # Adding 0 turns -0.0 into 0.0.
+        return 0.0 - self.of(node, Goal.LOWEST), self.of(node, Goal.HIGHEST) + 0.0
+
+    def tighten(self, node: Node, goal: Goal, bound: Any) -> None:
+        place = self._rows[node], _COLUMNS[goal]
+        self._bounds[place] = np.fmin(self._bounds[place], bound)
+
+    def tighten_output(self, bounds: Mapping[Goal, Any]) -> None:
+        for goal, bound in bounds.items():
+            self.tighten(self.program.output, goal, bound)
+
+    def settle(self, node: Node, relus: Relus) -> None:
+        self.relus[node] = min(self.relus[node], relus, key=lambda counts: counts.unstable)
+
+    def use_arrays(self, roots: Sequence[Node]) -> None:
+        """Applies the array rules, to the relu circuit and then to both variants together."""
+        ranges = Ranges(self.program, roots, *self.box)
+        self._use_relu(ranges)
+        if self.relus and self.width:
+            ranges = Ranges(self.program, roots, *self.box, self.width)
+        softness = Softness(ranges)
+        for node in ranges.nodes:
+            lower, upper = ranges.values[node]
+            distance = np.minimum(softness.distance[node].max(), round_up((upper - lower).max()))
+            self.tighten(node, Goal.SMOOTHNESS, softness.smoothness[node].max())
+            self.tighten(node, Goal.DISTANCE, distance)
+
+    def _use_relu(self, ranges: Ranges) -> None:
+        slopes = Slopes(ranges)
+        for node in self._rows:
+            self.tighten(node, Goal.LOWEST, -ranges.values[node].lower.min())
+            self.tighten(node, Goal.HIGHEST, ranges.values[node].upper.max())
+        for node in ranges.nodes:
+            self.tighten(node, Goal.EUCLIDEAN, slopes.euclidean[node].max())
+            self.tighten(node, Goal.MAXIMUM, slopes.maximum[node].max())
+            if relus := ranges.relus(node):
+                self.settle(node, relus)
+            if _may_be_undefined(ranges, node):
+                self.undefined.append(node)
+        sizes = gradient_sizes(ranges, adjoints_of(ranges))
+        total = inflate(sizes.sum(), len(sizes))
+        self.tighten_output({Goal.EUCLIDEAN: norm_up(sizes), Goal.MAXIMUM: total})
+
+
+def _may_be_undefined(ranges: Ranges, node: Node) -> bool:
+    gate = getattr(node, "gate", None)
+    if gate not in (gates.DIVIDE, gates.LOG, gates.SQRT):
+        return False
+    z = ranges.values[node.operands[-1]]
+    if gate is gates.DIVIDE:
+        return bool((z.clearance == 0).any())
+    return bool((z.lower < 0 if gate is gates.SQRT else z.lower <= 0).any())

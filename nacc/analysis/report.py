@@ -1,0 +1,193 @@
+"""Runs the bound analysis, from the cheapest method to the dearest, and writes its report."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from nacc.analysis import sources
+from nacc.analysis.attained import Attained, Goal
+from nacc.analysis.budget import Budget
+from nacc.analysis.dense import Dense, is_tractable
+from nacc.analysis.facts import Facts
+from nacc.analysis.flatten import flatten, gate_count
+from nacc.analysis.recursive import why_infinite
+from nacc.analysis.results import BoundReport, Effort
+from nacc.analysis.smoothing import SmoothingPlan, smoothing_plan
+from nacc.codegen.kernel import _thread_count as thread_count
+from nacc.errors import NaccError
+from nacc.graph.node import Array, circuit_nodes
+from nacc.graph.program import Program
+from nacc.rigorous.rounding import LARGEST
+
+DEFAULT_WIDTH, DEFAULT_TOLERANCE = 1e-3, 1e-4
+MOST_ARRAY_NODES, MOST_NAMES = 2000, 1000
+# With more free variables than this, halving sides seldom pays, and matrices get the effort.
+FEW_VARIABLES = 12
+# What the named values' evaluations may cost, and what one node of one of them counts as.
+_OBSERVING_WORK, _NODE_WORK = 300_000_000, 10_000
+
+
+def analyze(
+    program: Program,
+    *,
+    radius: float = 1.0,
+    smoothing: float | None = None,
+    norm: str | float = "2",
+    time_limit: float | None = None,
+    delta: float | None = None,
+    epsilon: float | None = None,
+    gamma: float | None = None,
+    threads: int | None = None,
+) -> BoundReport:
+    """Proves bounds over the box, whose open sides are closed at `radius` from the start.
+
+    Without a `time_limit` the effort is counted in work, and the report repeats exactly. Any of
+    `delta`, `epsilon` and `gamma` asks for a smoothing plan, whose width `smoothing` defaults to.
+    """
+    if str(norm) not in ("2", "inf"):
+        raise NaccError(f"there is no norm {norm!r}", 'Choose "2" or "inf".')
+    for name, value in (("radius", radius), ("smoothing", smoothing), ("time limit", time_limit)):
+        if value is not None and not (isinstance(value, numbers.Real) and 0 <= value < math.inf):
+            raise NaccError(f"the {name} must be a finite number, 0 or more, not {value!r}")
+    budget = Budget.start(time_limit)
+    with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
+        box, plan = _closed_box(program, radius), None
+        if (delta, epsilon, gamma) != (None, None, None):
+            delta, epsilon = (DEFAULT_TOLERANCE if t is None else t for t in (delta, epsilon))
+            plan = smoothing_plan(program, *box, delta, epsilon, gamma)
+        if smoothing is None:
+            smoothing = plan.width if plan and plan.width else DEFAULT_WIDTH
+        analysis = _Analysis(program, box, float(smoothing), str(norm), thread_count(threads))
+        return analysis.report(analysis.refine(budget), plan, float(radius))
+
+
+def _closed_box(program: Program, radius: float) -> tuple[Array, Array]:
+    lower, upper, start = program.region
+    return (
+        np.where(np.isinf(lower), np.maximum(start - radius, -LARGEST), lower),
+        np.where(np.isinf(upper), np.minimum(start + radius, LARGEST), upper),
+    )
+
+
+class _Analysis:
+    def __init__(
+        self, program: Program, box: tuple[Array, Array], width: float, norm: str, threads: int
+    ) -> None:
+        self.program, self.box, self.width, self.threads = program, box, width, threads
+        self.norm, self.slope = norm, Goal.EUCLIDEAN if norm == "2" else Goal.MAXIMUM
+        self.goals = [goal for goal in Goal if goal is not Goal.MAXIMUM or goal is self.slope]
+        varying = [(name, each.node) for name, each in program.names.items() if each.node.varies]
+        self.names, self.unlisted = dict(varying[-MOST_NAMES:]), max(len(varying) - MOST_NAMES, 0)
+        self.roots = [program.output, *self.names.values()]
+        self.circuit = circuit_nodes([program.output])
+        self.nodes = [n for n in circuit_nodes(self.roots) if n.varies or n is program.output]
+        self.milestones = sources.milestones(self.circuit, self.roots)
+        self.facts = Facts(program, self.nodes, box, width)
+        self.found = Attained(program, box, width, gate_count(self.circuit), threads)
+        self.skipped: list[str] = []
+
+    def refine(self, budget: Budget) -> Effort:
+        if len(self.nodes) <= MOST_ARRAY_NODES:
+            self.facts.use_arrays(self.roots)
+        else:
+            self.skipped.append(f"the array rules, which stop at {MOST_ARRAY_NODES:,} arrays")
+        dense = self._dense(budget)
+        self._search(budget.share(0.15))
+        boxes, stopped = self._tighten(dense, budget.share(0.96)) if dense else (0, "size")
+        if boxes:
+            self._search(budget.share(0.5))
+        self.found.drop_kinks()
+        is_closed = all(self._is_closed(goal, budget) for goal in self.goals[:-2])
+        return Effort(budget.spent, boxes, "closed" if is_closed else stopped)
+
+    def _is_closed(self, goal: Goal, budget: Budget) -> bool:
+        return self.facts.of_output(goal) <= self.found.target(goal, budget.tolerance)
+
+    def _dense(self, budget: Budget) -> Dense | None:
+        if not self.program.output.varies:
+            return None
+        flat = flatten(self.program, self.roots[1:], self.milestones)
+        if flat and is_tractable(flat):
+            return Dense(flat, self.box, self.width, self.facts, budget)
+        self.skipped.append("relaxation and splitting: the circuit is too large, deep or extreme")
+        return None
+
+    def _search(self, budget: Budget) -> None:
+        for done, goal in enumerate(self.goals):
+            share = budget.share(1 / (len(self.goals) - done))
+            self.found.search(goal, self.facts.of_output(goal), share)
+
+    def _tighten(self, dense: Dense, budget: Budget) -> tuple[int, str]:
+        is_small = np.count_nonzero(self.found.halves) <= FEW_VARIABLES
+        tune = not self._is_closed(Goal.EUCLIDEAN, budget)
+        dense.use_matrices(budget.share(0.1 if is_small else 0.9), tune=tune)
+        budget = budget if is_small or budget.is_timed else budget.share(0.1)
+        with ThreadPoolExecutor(self.threads) as pool:
+            soft = dense.split_soft(self.found, budget.share(0.1), pool)
+            relu = dense.split_relu(self.goals[:-2], self.found, budget, pool)
+        return soft.boxes + relu.boxes, relu.stopped
+
+    def _attained(self, goal: Goal) -> float | None:
+        score = self.found.score(goal)
+        return min(score, self.facts.of_output(goal)) if score >= 0 else None
+
+    def report(self, effort: Effort, plan: SmoothingPlan | None, radius: float) -> BoundReport:
+        facts, found, output = self.facts, self.found, self.program.output
+        relus, *named_relus = sources.relus_under(self.roots, self.nodes, facts)
+        cost = 3 * (gate_count(self.nodes) + _NODE_WORK * len(self.nodes))
+        seen = sources.observe(self.roots, found, self.slope, min(_OBSERVING_WORK // cost, 16))
+        ends = -found.score(Goal.LOWEST), found.score(Goal.HIGHEST)
+        seen[output] = np.array([*ends, found.score(self.slope)])
+        points = {goal.value: record.point for goal, record in found.records.items()}
+        if self.slope in found.records:
+            points[Goal.MAXIMUM.value] = found.records[self.slope].point
+        assumed = not all(np.isfinite(side).all() for side in self.program.region[:2])
+        return BoundReport(
+            recursive=facts.recursive(output),
+            range=facts.range(output),
+            range_attained=sources.within(facts.range(output), *ends),
+            norm=self.norm,
+            lipschitz=facts.of_output(self.slope),
+            lipschitz_attained=self._attained(self.slope),
+            lipschitz_euclidean=facts.of_output(Goal.EUCLIDEAN),
+            lipschitz_euclidean_attained=self._attained(Goal.EUCLIDEAN),
+            smoothing=self.width,
+            smoothness=facts.of_output(Goal.SMOOTHNESS),
+            smoothness_attained=self._attained(Goal.SMOOTHNESS),
+            distance=facts.of_output(Goal.DISTANCE),
+            distance_attained=self._attained(Goal.DISTANCE),
+            points=points,
+            box_assumed=assumed,
+            radius=radius,
+            relus=relus,
+            names=sources.named_bounds(self.names, named_relus, facts, self.slope, seen),
+            growth=sources.growth(self.circuit, facts, self.slope),
+            steps=sources.steps(self.milestones, self.names, facts, self.slope),
+            plan=plan,
+            effort=effort,
+            notes=tuple(self._notes(radius if assumed else None)),
+        )
+
+    def _notes(self, radius: float | None) -> Iterator[str]:
+        if radius is not None:
+            yield f"The box has open sides, which are closed at {radius:g} from the start."
+        if self.program.constraints:
+            yield "The bounds are for the output over the whole box, whatever the constraints."
+        recursive = self.facts.recursive(self.program.output)
+        if math.inf in (recursive.bound, recursive.lipschitz):
+            yield f"A recursive constant is infinite: {why_infinite(self.program, *self.box)}."
+        if self.facts.undefined and self.facts.of_output(Goal.EUCLIDEAN) == math.inf:
+            node = self.facts.undefined[0]
+            where = f" on line {node.place.line}" if node.place else ""
+            yield f"A gate{where} may leave its domain: the range holds where the output is defined."
+        yield from (f"Skipped {method}." for method in self.skipped)
+        if not self.found.is_affordable:
+            yield "The circuit is too large to search for attained values."
+        if self.unlisted:
+            yield f"Only the last {MOST_NAMES:,} named values are listed, and {self.unlisted:,} are not."

@@ -1,0 +1,161 @@
+"""Ties the bounds to the user's source: its named values, its lines and its order of evaluation."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nacc.analysis.attained import Attained, Goal
+from nacc.analysis.facts import Facts
+from nacc.analysis.results import Growth, NamedBounds, Relus, Step
+from nacc.errors import NaccError
+from nacc.graph.node import Array, Map, Node, Reduce, Variable
+from nacc.rigorous.rounding import norm_up
+
+MOST_STEPS, MOST_GROWTH = 120, 5
+
+
+def relus_under(roots: Sequence[Node], nodes: Sequence[Node], facts: Facts) -> list[Relus]:
+    """The relus that each root reads. One bit for each root makes a single walk enough."""
+    readers: dict[Node, int] = defaultdict(int)
+    for bit, root in enumerate(roots):
+        readers[root] |= 1 << bit
+    groups: dict[int, list[Relus]] = defaultdict(list)
+    for node in reversed(nodes):
+        for operand in node.operands:
+            readers[operand] |= readers[node]
+        if node in facts.relus:
+            groups[readers[node]].append(facts.relus[node])
+    sums = {mask: _added(group) for mask, group in groups.items()}
+    return [_added([sums[mask] for mask in sums if mask >> bit & 1]) for bit in range(len(roots))]
+
+
+def _added(counts: Sequence[Relus]) -> Relus:
+    return Relus(*map(sum, zip(*counts, strict=True)))
+
+
+def named_bounds(
+    names: Mapping[str, Node],
+    relus: Sequence[Relus],
+    facts: Facts,
+    goal: Goal,
+    seen: Mapping[Node, Array],
+) -> tuple[NamedBounds, ...]:
+    """`seen` holds a node's least value, its greatest value and its steepest slope."""
+    found = []
+    for (name, node), counts in zip(names.items(), relus, strict=True):
+        ends, lipschitz = facts.range(node), facts.of(node, goal)
+        lowest, highest, slope = seen.get(node, np.array([np.inf, -np.inf, -np.inf])).tolist()
+        found.append(
+            NamedBounds(
+                name,
+                node.place.line if node.place else None,
+                node.shape,
+                ends,
+                within(ends, lowest, highest),
+                lipschitz,
+                min(slope, lipschitz) if slope >= 0 else None,
+                facts.of(node, Goal.SMOOTHNESS),
+                facts.of(node, Goal.DISTANCE),
+                facts.recursive(node),
+                counts,
+            )
+        )
+    return tuple(found)
+
+
+def within(ends: tuple[float, float], lowest: float, highest: float) -> tuple[float, float] | None:
+    """Attained values are rounded, so a proven end that they pass is nearer the true value."""
+    if not math.isfinite(lowest) or not math.isfinite(highest):
+        return None
+    first, last = np.clip([lowest, highest], *ends).tolist()
+    return first + 0.0, last + 0.0
+
+
+def observe(nodes: Sequence[Node], found: Attained, goal: Goal, pairs: int) -> dict[Node, Array]:
+    """What `named_bounds` wants, from short steps at the output's records and at random points."""
+    seen = np.full((len(nodes), 3), -np.inf)
+    starts = [(record.point, record.direction) for record in found.records.values()]
+    starts += [(found.sample(corner=True), found.sample() - found.sample()) for _ in range(pairs)]
+    for point, direction in starts[:pairs]:
+        step = found.scaled(direction if goal is Goal.EUCLIDEAN else np.sign(direction), 1e-4)
+        ends = found.inside(point + step), found.inside(point - step)
+        try:
+            values = [found.program.values(nodes, each) for each in (point, *ends)]
+        except NaccError:
+            continue
+        move = np.abs(ends[0] - ends[1])
+        length = norm_up(move) if goal is Goal.EUCLIDEAN else move.max()
+        for row, (at, ahead, behind) in enumerate(zip(*values, strict=True)):
+            slope = np.abs(ahead - behind).max() / length if move.any() else np.nan
+            seen[row] = np.fmax(seen[row], [-at.min(), at.max(), slope])
+    return dict(zip(nodes, seen * [-1, 1, 1], strict=True))
+
+
+def milestones(nodes: Sequence[Node], named: Sequence[Node]) -> list[Node]:
+    """The variables, nonlinear nodes, named nodes and output, thinned evenly to fit a plot."""
+    wanted = {*named, nodes[-1]}
+    chosen = [
+        node
+        for node in nodes
+        if node.varies
+        and (
+            node in wanted
+            or isinstance(node, Variable | Reduce)
+            or (isinstance(node, Map) and node.gate.kind != "arithmetic")
+        )
+    ]
+    return chosen[:: -1 - len(chosen) // MOST_STEPS][::-1]
+
+
+def steps(
+    nodes: Sequence[Node], names: Mapping[str, Node], facts: Facts, goal: Goal
+) -> tuple[Step, ...]:
+    labels = {node: name for name, node in names.items()} | {facts.program.output: "output"}
+    return tuple(
+        Step(
+            labels.get(node) or _label(node),
+            node.place.line if node.place else None,
+            max(map(abs, facts.range(node))),
+            facts.of(node, goal),
+            facts.recursive(node).bound,
+            facts.recursive(node).lipschitz,
+        )
+        for node in nodes
+    )
+
+
+def _label(node: Node) -> str:
+    if isinstance(node, Variable):
+        return node.name
+    return node.kind if isinstance(node, Reduce) else str(getattr(node, "gate", "value"))
+
+
+def growth(nodes: Sequence[Node], facts: Facts, goal: Goal) -> tuple[Growth, ...]:
+    """Compares the bound on what each line hands on with the largest on what it takes in."""
+
+    def line(node: Node) -> int:
+        return node.place.line if node.place else 0
+
+    intake: dict[Node, float] = {}
+    results = dict.fromkeys(nodes[-1:])
+    for node in nodes:
+        varying = [operand for operand in node.operands if operand.varies]
+        results.update((operand, None) for operand in varying if line(operand) != line(node))
+        reads = (intake[o] if line(o) == line(node) else facts.of(o, goal) for o in varying)
+        intake[node] = max(reads, default=1.0)
+    worst: dict[int, tuple[float, Node]] = {}
+    for node in results:
+        if node.place and 1e-280 < intake[node] < math.inf:
+            factor = facts.of(node, goal) / intake[node]
+            if factor > worst.get(line(node), (1 + 1e-6,))[0]:
+                worst[line(node)] = factor, node
+    ranked = sorted(worst.values(), key=lambda pair: -pair[0])[:MOST_GROWTH]
+    return tuple(
+        Growth(node.place.line, node.place.text.strip(), factor, facts.of(node, goal))
+        for factor, node in ranked
+        if node.place
+    )
