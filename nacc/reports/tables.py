@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 MOST_ROWS = 200
 _NONE = "-"
 _ENDINGS = {
-    "closed": "no gap was left to close",
-    "work": "the default effort was spent; a time limit buys more",
+    "closed": "the range and the Lipschitz bound are close to what is attained",
+    "work": "a time limit would buy more",
     "time": "the time limit was reached",
     "size": "the circuit is too large for more",
 }
@@ -93,8 +93,9 @@ def remarks(report: BoundReport) -> list[str]:
             f"Of {counted(total, 'relu')}, {on:,} proven on, {off:,} proven off "
             f"and {unstable:,} unstable."
         )
-    boxes = "1 box" if report.effort.boxes == 1 else f"{report.effort.boxes:,} boxes"
-    sentences.append(f"Refinement ended after {boxes}: {_ENDINGS[report.effort.stopped]}.")
+    if report.effort.boxes > 1:
+        ending = _ENDINGS[report.effort.stopped]
+        sentences.append(f"Splitting ended after {report.effort.boxes:,} boxes: {ending}.")
     return list(map(printable, sentences))
 
 
@@ -102,8 +103,9 @@ def details(report: BoundReport, most_names: int = MOST_ROWS) -> list[Table]:
     """The tables that follow the summary, less those with nothing to say."""
     names, left = report.names[:most_names], len(report.names) - most_names
     rest = f" The JSON report has the other {counted(left, 'name')}." if left > 0 else ""
+    norm = " Slopes are for the maximum norm." if report.norm == "inf" else ""
     plan = [_smoothing_plan(report.plan)] if report.plan else []
-    others = (_named_ranges(names), _named_slopes(names, rest), _growth(report))
+    others = (_named_ranges(names), _named_slopes(names, norm + rest), _growth(report))
     return [*plan, *(table for table in others if table.rows)]
 
 
@@ -127,7 +129,7 @@ def _named_ranges(names: Sequence[NamedBounds]) -> Table:
     )
 
 
-def _named_slopes(names: Sequence[NamedBounds], rest: str) -> Table:
+def _named_slopes(names: Sequence[NamedBounds], remark: str) -> Table:
     rows = [
         [
             shaped(named.name, ()),
@@ -142,7 +144,7 @@ def _named_slopes(names: Sequence[NamedBounds], rest: str) -> Table:
         ("name", "Lipschitz", "attained", "recursive", "smoothness", "distance"),
         "cnnnnn",
         rows,
-        f"Each bound holds for every element of the value.{rest}",
+        f"Each bound holds for every element of the value.{remark}",
     )
 
 
@@ -174,8 +176,10 @@ def _smoothing_plan(plan: SmoothingPlan) -> Table:
     return Table("Smoothing plan", (), "tn", rows, printable(plan.note))
 
 
-def _elements(values: Array, most: int = 8) -> str:
-    shown = ", ".join(nearest(value, 6) for value in values.flat[:most])
+def _elements(values: Array) -> str:
+    """All of a small array, or the beginning of a large one."""
+    most = values.size if values.size <= 12 else 6
+    shown = ", ".join(nearest(value, 10) for value in values.flat[:most])
     return shown + (f", … ({values.size:,} in all)" if values.size > most else "")
 
 
@@ -200,4 +204,4 @@ def variables(program: Program, point: Array) -> Table:
 
 
 def gate_counts(gates: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {kind}" for kind, count in gates.items() if count)
+    return ", ".join(f"{kind} ({count:,})" for kind, count in gates.items() if count)

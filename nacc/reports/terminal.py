@@ -35,4 +35,4 @@ def _section(table: tables.Table) -> list[RenderableType]:
     for row in table.rows:
         grid.add_row(*map(Text, row))
     caption = [Text(table.caption, "dim" if table.headers else "")] if table.caption else []
-    return [Text(table.title, "bold"), *[grid] * bool(table.rows), *caption]
+    return [Text(table.title, "bold"), *([grid] if table.rows else []), *caption]

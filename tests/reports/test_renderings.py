@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from nacc.analysis.report import analyze
 from nacc.analysis.smoothing import SmoothingPlan
 from nacc.certify import check_certificate
 from nacc.graph import declare, functions
 from nacc.graph.program import make_program
 from nacc.language import parse_program
 from nacc.reports import notebook, pages, plots, terminal
+from nacc.reports.numbers import outward
 from nacc.rules import check_rules
 from tests.reports import samples
 from tests.reports.samples import AWKWARD
@@ -84,6 +86,16 @@ def test_names_stay_text(render):
 def test_names_that_are_left_out_are_counted(render):
     text = render(samples.bound_report(names=tuple(samples.named(f"h{k}") for k in range(1000))))
     assert f"has the other {1000 - text.count(' 1/2/3')} names" in text
+
+
+@pytest.mark.parametrize("render", RENDERINGS)
+def test_a_real_analysis(render):
+    program = parse_program("input x in [1, 2]\nsteep = relu(3 * x)\noutput steep")
+    report = analyze(program, delta=0.1, epsilon=0.1)
+    text = render(report)
+    assert f"range {outward(*report.range)}" in text
+    assert "Of 1 relu, 1 proven on, 0 proven off and 0 unstable." in text
+    assert report.plan.note in text
 
 
 def test_a_narrow_terminal_cuts_no_number_short():
