@@ -42,11 +42,7 @@ class Circuit:
         self.program = program
         self.output = output
         nodes = circuit_nodes([output])
-        self.fixed = {
-            node: node.value if isinstance(node, Constant) else fixed[node]
-            for node in nodes
-            if not node.varies
-        }
+        self.fixed = {node: leaf_value(node, fixed) for node in nodes if not node.varies}
         self.variables = [node for node in nodes if isinstance(node, Variable)]
         self.steps = [node for node in nodes if node.varies and node.operands]
         self.last_reader = {operand: node for node in self.steps for operand in node.operands}
@@ -126,6 +122,11 @@ class Circuit:
         if isinstance(node, Map):
             return node.gate.kind == "arithmetic"
         return not isinstance(node, Reduce) or node.kind == "sum"
+
+
+def leaf_value(node: Node, fixed: Mapping[Node, Array]) -> Array:
+    """`fixed` has the leaves of the program as written. Rewrites add only constants."""
+    return node.value if isinstance(node, Constant) else fixed[node]
 
 
 def _summed_axes(operand: Node, reader: Node | None) -> Shape:

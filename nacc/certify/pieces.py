@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from nacc.certify.packing import packed
+from nacc.certify.rebuilding import rebuilt
 from nacc.graph import build, gates
 from nacc.graph.node import (
     Array,
@@ -35,7 +37,7 @@ def pieces(output: Node, fixed: Mapping[Node, Array]) -> Iterator[Node]:
         for piece in _blocks(term, peaks[term], fixed):
             for factor in factors:
                 piece = Map(gates.MULTIPLY, (piece, factor))
-            yield piece
+            yield packed(piece, fixed)
 
 
 def _peaks(root: Node) -> dict[Node, int]:
@@ -117,15 +119,18 @@ class _Cutter:
         for node, axis in sorted(self.plan, key=lambda cut: (cut[0].serial, cut[1])):
             shape = (*node.shape[:axis], rows.stop - rows.start, *node.shape[axis + 1 :])
             if axes := self.plan[node, axis]:
-                made[node, axis] = _rebuilt(node, shape, operands(node, axes))
-                if not isinstance(node, View):
-                    made[node, axis].place = node.place
+                sources = operands(node, axes)
+                made[node, axis] = (
+                    _cut_view(node, shape, *sources)
+                    if isinstance(node, View)
+                    else rebuilt(node, sources)
+                )
             elif node.varies:
                 strides = dense_strides(node.shape)
                 made[node, axis] = build.view(node, shape, rows.start * strides[axis], strides)
             else:
                 made[node, axis] = Constant(self.fixed[node][(*[slice(None)] * axis, rows)])
-        return _rebuilt(self.term, (), operands(self.term, self.first_axes))
+        return rebuilt(self.term, operands(self.term, self.first_axes))
 
 
 def _cuts(node: Node, axes: list[int | None]) -> list[Cut]:
@@ -165,19 +170,8 @@ def _viewed_axis(node: View, axis: int) -> list[int | None] | None:
     return [0] if apart and lowest >= 0 and highest < row else None
 
 
-def _rebuilt(node: Node, shape: Shape, operands: list[Node]) -> Node:
-    if isinstance(node, Map):
-        return Map(node.gate, tuple(operands))
-    if isinstance(node, Reduce):
-        return Reduce(node.kind, operands[0], node.axes)
-    if isinstance(node, Contract):
-        return Contract(operands[0], operands[1], node.labels)
-    if isinstance(node, Concat):
-        return Concat(tuple(operands), node.axis)
-    if isinstance(node, Gather):
-        return Gather(*operands)
-    assert isinstance(node, View)
+def _cut_view(node: View, shape: Shape, source: Node) -> Node:
     flat = Affine(node.offset, node.strides)
     if (indices := unflatten(flat, node.shape, node.operands[0].shape)) is not None:
-        flat = substitute(Affine(0, dense_strides(operands[0].shape)), indices, len(shape))
-    return build.view(operands[0], shape, *flat)
+        flat = substitute(Affine(0, dense_strides(source.shape)), indices, len(shape))
+    return build.view(source, shape, *flat)

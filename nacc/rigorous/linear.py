@@ -133,8 +133,13 @@ def add_transpose(
     """Adds the transpose to `total` in place, at a cost that follows the node's own size."""
     extra = adjoint.ndim - len(node.shape)
     if isinstance(node, Gather):
-        rows: Any = (*[slice(None)] * extra, np.asarray(positions, dtype=np.intp))
-        np.add.at(total, rows, adjoint)
+        rows = np.asarray(positions, dtype=np.intp).ravel()
+        length, width = total.shape[extra], math.prod(total.shape[extra + 1 :])
+        starts = np.arange(math.prod(total.shape[:extra]))[:, None] * length + rows
+        targets = starts if width == 1 else (starts * width)[..., None] + np.arange(width)
+        # On more than one axis, np.add.at takes a far slower path than bincount.
+        sums = np.bincount(targets.ravel(), adjoint.ravel(), total.size)
+        total += sums.reshape(total.shape).astype(total.dtype, copy=False)
         return
     if not node.shape and total.ndim == extra + 1:
         total[..., node.offset] += adjoint
