@@ -4,13 +4,14 @@
 STORED_ELEMENTS = 1 << 28
 # Values that depend on variables stream through the kernels, so they may be far larger.
 STREAMED_ELEMENTS = 1 << 40
+VARIABLES = 1 << 26
 AXES = 16
 EXPONENT = 1 << 20
 RANGE_ELEMENTS = 1 << 24
 
 # A constant up to this size is computed as soon as it is written. A larger one waits, as values
 # of data do, so that a file can be refused before it has claimed the memory.
-FOLDED_ELEMENTS = 1 << 20
+FOLDED_ELEMENTS = 1 << 17
 TOTAL_FOLDED_ELEMENTS = 1 << 25
 TOTAL_FIXED_ELEMENTS = 1 << 30
 

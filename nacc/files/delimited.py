@@ -6,13 +6,14 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from nacc import limits
 from nacc.errors import NaccError
-from nacc.files.layout import Row, find_layout, sniff_delimiter
+from nacc.files.layout import Row, find_delimiter, find_layout
 from nacc.files.numerals import CellError, decimal_mark, holds_values, to_numbers
 from nacc.files.table import Table, folded
 from nacc.files.text import read_text
@@ -58,9 +59,7 @@ class DelimitedTable(Table):
                 f"{self.path} may hold one column with decimal commas, or two under a title",
                 f'Write column="{headings[-1]:.40}" for the one, or name both columns in the file.',
             )
-        spaced = (line.split() for line in lines if not line.startswith("#"))
-        several = [len(words) > 1 for words in spaced if holds_values(words)]
-        return sniff_delimiter(opening) or (" " if 2 * sum(several) > len(several) else "\t")
+        return find_delimiter(opening)
 
     def _tidy(self) -> None:
         """Removes the spaces that the csv module would take for cells, or refuse after a quote."""
@@ -125,6 +124,12 @@ class DelimitedTable(Table):
             raise self.cell_error(lines[at], positions[column], error) from None
         return numbers.reshape(len(lines), len(positions))
 
+    @cached_property
+    def _body(self) -> str:
+        """The lines of data, less the blank ones."""
+        body = self._text.split("\n", self._opening[0].line - 1)[-1]
+        return re.sub(f"\n[ {self._delimiter}]*(?=\n|\\Z)", "", body)
+
     def _read_regular(self, positions: list[int]) -> Array | None:
         """The quick way, for one full row of plain numbers on each line. None for anything else."""
         import pyarrow
@@ -133,8 +138,7 @@ class DelimitedTable(Table):
         mark = decimal_mark(
             row.cells[at] for row in self._opening for at in positions if at < len(row.cells)
         )
-        body = self._text.split("\n", self._opening[0].line - 1)[-1].rstrip("\n")
-        body = re.sub(f"\n[ {self._delimiter}]*(?=\n|\\Z)", "", body)
+        body = self._body
         names = [str(position) for position in range(self.width)]
         try:
             table = arrow_csv.read_csv(

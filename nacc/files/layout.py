@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,8 +9,8 @@ from typing import NamedTuple
 
 from nacc.files.numerals import holds_values
 
-_DELIMITERS = ["\t", ";", ",", "|"]
-_SNIFFED_LINES = 10
+# In order of preference: beside a tab or a semicolon, a comma is a decimal mark.
+_DELIMITERS = "\t;,|"
 
 
 class Row(NamedTuple):
@@ -28,7 +26,7 @@ class Row(NamedTuple):
 
     @property
     def is_comment(self) -> bool:
-        return self.cells[0].startswith("#") and not holds_values(self.cells[:1])
+        return _is_comment(self.cells)
 
 
 class Layout(NamedTuple):
@@ -39,19 +37,22 @@ class Layout(NamedTuple):
     first: int
 
 
-def sniff_delimiter(text: str) -> str | None:
-    """None where nothing but spaces can separate the columns."""
-    # With the cells blanked out, the sniffer cannot be misled, or stalled, by what is in them.
-    skeleton = re.sub(r'(?:"[^"]*"|[^\t;,|\n])+', "0", text.replace(" ", ""))
-    lines = [line for line in skeleton.split("\n") if line.strip("\t;,|")]
-    sniffer = csv.Sniffer()
-    sniffer.preferred = _DELIMITERS
-    # A title above the table, or a note below it, is no part of the pattern.
-    for first in range(max(1, len(lines) - 1)):
-        last = min(first + _SNIFFED_LINES, max(first + 2, len(lines) - 1))
-        with contextlib.suppress(csv.Error):
-            return sniffer.sniff("\n".join(lines[first:last]), "".join(_DELIMITERS)).delimiter
-    return None
+def find_delimiter(opening: str) -> str:
+    """The separator that stands in the most lines, of those that the rows of data use.
+
+    `csv.Sniffer` gives up on a short table with one ragged row, which would then be misread.
+    """
+    lines = [line for line in re.sub(r'"[^"]*"', "0", opening).split("\n") if line.strip()]
+    words = [re.split(r"[\s;,|]+", line.strip()) for line in lines]
+    rows = [at for at, each in enumerate(words) if holds_values(each) and not _is_comment(each)]
+    used = [each for each in _DELIMITERS if any(each in lines[at].strip() for at in rows)]
+    if used:
+        return max(used, key=lambda each: sum(each in line for line in lines))
+    return " " if 2 * sum(len(words[at]) > 1 for at in rows) > len(rows) else "\t"
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not holds_values(cells[:1])
 
 
 def find_layout(rows: Sequence[Row], is_wanted: Callable[[list[str]], bool]) -> Layout:
@@ -90,7 +91,10 @@ def _names(row: Row, width: int) -> list[str]:
 
 
 def _likeliest_header(rows: Sequence[Row], candidates: list[int], width: int) -> int | None:
-    """The row that fits the data best. Of equals, the first after the last blank line."""
+    """The row that fits the data best.
+
+    Of equals, the first after the last blank line, since the others may be damaged data.
+    """
     scores = {}
     gaps = 0
     for at in candidates:
@@ -98,7 +102,7 @@ def _likeliest_header(rows: Sequence[Row], candidates: list[int], width: int) ->
         names = _names(rows[at], width)
         fits = Row(0, names).width == width
         if fits or (rows[at].width > 1 and not rows[at].is_comment):
-            scores[at] = (fits, sum(map(bool, names)), gaps, -at)
+            scores[at] = (fits, sum(map(bool, names)), gaps, at if rows[at].is_comment else -at)
     return max(scores, key=scores.__getitem__, default=None)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 
 from nacc.graph.node import Array
 
+_BATCH = 4096
 _PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0e", "--.")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _MISSING = re.compile(r"[-+]?(?:nan?|inf|infinity)|n/a|null|none|missing|[-?.]|#\S+[!?]|#n/a")
@@ -45,8 +45,8 @@ def holds_values(cells: Sequence[str]) -> bool:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark of the first cell that can be read in only one way."""
-    for cell in map(_plain, cells):
-        if ("." in cell or "," in cell) and not _THOUSANDS_OR_DECIMALS.fullmatch(cell):
+    for cell in (_plain(cell) for cell in cells if "." in cell or "," in cell):
+        if not _THOUSANDS_OR_DECIMALS.fullmatch(cell):
             marks = [mark for mark, numeral in _NUMERALS.items() if numeral.fullmatch(cell)]
             if marks:
                 return marks[0]
@@ -60,14 +60,26 @@ def to_numbers(
 
     In a `continental` file a point may well separate thousands, so it too must be shown.
     """
-    # Python would read 2024_01 as one number.
-    if not continental and "_" not in "".join(cells):
-        with contextlib.suppress(ValueError):
-            numbers = np.fromiter(map(float, cells), np.float64, len(cells))
-            if np.isfinite(numbers).all():
-                return numbers
     mark = decimal_mark(cells) or decimal_mark(others) or (None if continental else ".")
-    return np.array([_number(_plain(cell), mark, at) for at, cell in enumerate(cells)])
+    numbers = np.empty(len(cells))
+    for first in range(0, len(cells), _BATCH):
+        batch = cells[first : first + _BATCH]
+        numbers[first : first + _BATCH] = _plain_numbers(batch, mark) or [
+            _number(_plain(cell), mark, at) for at, cell in enumerate(batch, first)
+        ]
+    return numbers
+
+
+def _plain_numbers(cells: Sequence[str], mark: str | None) -> list[float] | None:
+    """The quick way, for cells that `float` reads as they are meant. It takes 2024_01 for one."""
+    joined = "".join(cells)
+    if any(sign in joined for sign in "_.," if sign != mark):
+        return None
+    try:
+        numbers = [float(cell.replace(",", ".")) for cell in cells]
+    except ValueError:
+        return None
+    return numbers if math.isfinite(sum(numbers)) else None
 
 
 def _plain(cell: str) -> str:

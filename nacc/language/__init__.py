@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from nacc import limits
+from nacc.errors import current_place
 from nacc.files.text import local_path, read_text
 from nacc.graph.program import Program
 from nacc.language import advice
 from nacc.language.interpreter import Interpreter
-from nacc.language.loading import Loader, read_replacements
+from nacc.language.loading import Loader, files_read, read_replacements
 from nacc.language.parser import parse
 from nacc.language.settings import apply_settings
 
-__all__ = ["load_program", "parse_program", "read_replacements"]
+__all__ = ["files_read", "load_program", "parse_program", "read_replacements"]
 
 
 def load_program(
@@ -45,13 +46,18 @@ def parse_program(
     seed: int = 0,
 ) -> Program:
     """`set` overrides constants by numbers, arrays or text, and `data` by arrays or paths."""
+    replacements = data or {}
 
     def build() -> Program:
         module = apply_settings(parse(text, name), set or {})
+        # The further loads of a statement, X.2 and so on, are known only once it has run.
         declared = [each.name for each in module.statements if each.kind == "data"]
-        # The further loads of one statement are named X.2, X.3 and so on.
-        advice.check_known((each.split(".")[0] for each in data or {}), declared, "data")
-        return Interpreter(module, Loader(module, Path(directory or ""), data or {})).program(seed)
+        advice.check_known((each.split(".")[0] for each in replacements), declared, "data")
+        loader = Loader(module, Path(directory or ""), replacements)
+        program = Interpreter(module, loader).program(seed)
+        current_place.set(None)
+        advice.check_known(replacements, program.data, "data")
+        return program
 
     # Building makes millions of objects and no garbage, so the collector would search in vain.
     collecting = gc.isenabled()

@@ -25,7 +25,7 @@ _HABITS = {
     r"^\s*(?:if|else|elif|while)\b|\n(?:if\b|\?)": _NO_BRANCHES,
     r"^\s*(?:return|minimi[sz]e)\b": "Write `output` before the value to minimise.",
     r"^\s*maximi[sz]e\b": "nacc minimises. Write `output -(...)` to maximise.",
-    r"^\s*(?:subject to|s\n?\.t\.|assert\b|constraint\b)": "Write `require a <= b`.",
+    r"^\s*(?:subject\b|s\n?\.t\.|assert\b|constraint\b)": "Write `require a <= b`.",
     r"^\s*def\b[^=]*\n": "Write a function on one line, as in `def f(a, b) = a * b`.",
     r"^\s*for\b[^{]*\n": "Write a loop as `for k in range(n) { ... }`.",
     r"\nfor\b": "There are no comprehensions. Work on whole arrays, as in sum(abs(x)).",
@@ -33,7 +33,7 @@ _HABITS = {
     r"^\s*\w+\n\[.*\]\s*=": "An array cannot be changed in place. Build it with concat or stack.",
     r"^\s*(input|bias)\s+\w+\s*\n\(": r"Put the shape in square brackets, as in `\1 x[3, 2]`.",
     r"^\s*(input|bias)\b[^(]*\n,": r"Declare one name a line, as in `\1 x[3] in [0, 1] = 0.5`.",
-    r"^\s*(input|bias)\s+\w+\s*(?:\[[^]]*\]\s*)?\n|^\s*(input|bias)\b.*\bin\b.*\n": (
+    r"^\s*(input|bias)\s+\w+\s*(?:\[[^]]*\]\s*)?\n|^\s*(input|bias)\b.*(?:\bin\b.*\n|\nin\b)": (
         "A declaration reads `input x[shape] in [lo, hi] = start`, in this order."
     ),
     r"^\s*require\b[^<>=]*\n(?:=|$)": "A constraint compares two sides by <=, >= or ==.",
@@ -41,8 +41,8 @@ _HABITS = {
     r"\n(?:\||or\b)": "Write abs(x) for |x|, and max(a > 0, b > 0) for `or` of masks.",
     r"^\s*\n(?://|%|/\*)": "A comment starts with #.",
     r"^\s*\n[-+*/@]|[-+*/@]\s*(?:#.*)?\n$|\n\\": "To go on over several lines, use parentheses.",
-    r"\n[\"']": "Close the quotes on the same line.",
     r"\w\n'": "Write x.T for a transpose.",
+    r"\n[\"']": "Close the quotes on the same line.",
     r"\d\n,\d": "Write decimals with a point, as in 0.5.",
     r"[<>]=?[^<>]*\n[<>]": "Write a < b < c as (a < b) * (b < c).",
     r"\.\n[*/]": "* and / are elementwise already, and @ is the matrix product.",
@@ -107,7 +107,7 @@ def _begins_statement(place: Place, unclosed: Place) -> bool:
 def _expectation(before: str, accepted: set[str]) -> str:
     if "OUTPUT" in accepted or (before.isidentifier() and before not in _KEYWORDS):
         return suggestion(before, _KEYWORDS) or (
-            f"A line is `name = value`, or begins with one of: {', '.join(_KEYWORDS)}."
+            "Write `output` before the value to minimise, or `name =` before a value to name it."
         )
     if "NUMBER" in accepted:
         accepted = accepted - {"NAME"}

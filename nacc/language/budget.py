@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from nacc import limits
 from nacc.errors import NaccError, Place
@@ -21,25 +21,44 @@ class Budget:
         self._held: set[Node] = set()
         self._elements = dict.fromkeys(_TOTALS, 0)
 
+    @property
+    def has_pending_values(self) -> bool:
+        """Whether there are data, or large constants, from which nothing is computed yet."""
+        return self._elements[Node] > 0
+
     def charge_calls(self, statements: Iterable[Statement]) -> None:
         for statement in statements if self._definitions else ():
-            self._charge(self._measure(statement.code)[0] - len(statement.code), statement.place)
+            self._terms += self._measure(statement.code)[0] - len(statement.code)
+            self._check(0, statement.place)
 
     def charge_loop(self, loop: Statement, passes: int, repeats: int) -> None:
         """`repeats` is how often the loops around this one will yet run it, this time included."""
+        terms = passes * self._pass_terms(loop)
+        self._check(terms * repeats, loop.place)
+        self._terms += terms
+
+    def foresee(self, statements: Iterable[Statement], passes: Callable[[Statement], int]) -> int:
+        """Totals the loops before any has run, so that a refusal need not wait for its turn."""
+        total = 0
+        for loop in statements:
+            if loop.kind == "for" and (count := passes(loop)):
+                total += count * (self._pass_terms(loop) + self.foresee(loop.body, passes))
+                self._check(total, loop.place)
+        return total
+
+    def _pass_terms(self, loop: Statement) -> int:
         if loop.place not in self._body_terms:
             terms = sum(1 + self._measure(statement.code)[0] for statement in loop.body)
             self._body_terms[loop.place] = 1 + terms
-        self._charge(passes * self._body_terms[loop.place], loop.place, repeats)
+        return self._body_terms[loop.place]
 
-    def _charge(self, terms: int, place: Place, repeats: int = 1) -> None:
-        if self._terms + terms * repeats > limits.EXPANDED_TERMS:
+    def _check(self, coming: int, place: Place) -> None:
+        if self._terms + coming > limits.EXPANDED_TERMS:
             raise NaccError(
                 f"loops and functions expand to more than {limits.EXPANDED_TERMS:,} terms",
                 "Work on whole arrays, as in sum(x[1:] - x[:-1]), and name what is used twice.",
                 place,
             )
-        self._terms += terms
 
     def _measure(self, code: Code, callers: tuple[str, ...] = ()) -> tuple[int, int]:
         """The length of `code` with its calls expanded, and how deep they go."""
@@ -80,14 +99,14 @@ class Budget:
 
 
 _TOTALS: dict[type[Node], tuple[str, int, str]] = {
-    Variable: ("variables", limits.STORED_ELEMENTS, "Check their shapes."),
+    Variable: ("variables", limits.VARIABLES, "Check their shapes."),
     Constant: (
         "constants",
         limits.TOTAL_FOLDED_ELEMENTS,
         "Compute each once, outside any loop, and declare large arrays as `data`.",
     ),
     Node: (
-        "data and the values computed from them",
+        "data, large constants and what is computed from them",
         limits.TOTAL_FIXED_ELEMENTS,
         "Compute each once, outside any loop, or prepare the data beforehand.",
     ),

@@ -31,6 +31,7 @@ class Interpreter:
         self._constraints: list[Constraint] = []
         self._result: tuple[Expression, Place] | None = None
         self._repeats = 1
+        self._looked_ahead = False
         self._actions: dict[str, Callable[[Statement], None]] = {
             "assignment": self._assign,
             "const": self._const,
@@ -52,8 +53,7 @@ class Interpreter:
         names = {
             name: values.expression(value)
             for name, value in self._names.items()
-            if isinstance(value, Expression | float)
-            or (isinstance(value, list) and not values.ragged(value))
+            if values.is_numeric(value)
         }
         try:
             program = make_program(output, self._constraints, names, seed)
@@ -62,9 +62,15 @@ class Interpreter:
             raise
         program = replace(program, data={**self._data, **program.data})
         self._loader.record(program)
-        # A box or a start that is wrong is the file's fault, so it is reported now.
-        _ = program.region
+        self._check_values(program)
         return program
+
+    def _check_values(self, program: Program) -> None:
+        """An empty box, or a value that is not finite, is the file's fault: report it now."""
+        _ = program.region
+        if self._machine.budget.has_pending_values:
+            excesses = (constraint.excess.node for constraint in program.constraints)
+            program.fixed_values([program.output, *excesses])
 
     def _execute(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
@@ -106,8 +112,6 @@ class Interpreter:
     def _const(self, statement: Statement) -> None:
         self._declare(statement)
         value = self._values(statement)[0]
-        if isinstance(value, list) and not values.ragged(value):
-            value = values.numeric(value)
         _refuse_variables(statement, value)
         self._name(statement.name, value)
 
@@ -131,22 +135,34 @@ class Interpreter:
 
     def _loop(self, loop: Statement) -> None:
         self._check_free(loop)
-        ends = [whole_number(values.numeric(end), "a range") for end in self._values(loop)]
-        if len(ends) > 3 or ends[2:] == [0]:
-            raise NaccError(
-                "a range takes one to three numbers, and its step cannot be 0",
-                "Write range(stop), range(start, stop) or range(start, stop, step).",
-            )
-        counter = range(*ends)
-        # `len` overflows on a huge range.
-        passes = max(0, -((counter.start - counter.stop) // counter.step))
-        repeats = self._repeats
+        if not self._looked_ahead:
+            self._looked_ahead = True
+            self._machine.budget.foresee(self._module.statements, self._known_passes)
+        counter, repeats = self._counter(loop), self._repeats
+        passes = _length(counter)
         self._machine.budget.charge_loop(loop, passes, repeats)
         for done, number in enumerate(counter):
             self._repeats = repeats * (passes - done)
             self._names[loop.name] = float(number)
             self._execute(loop.body)
         self._repeats = repeats
+
+    def _counter(self, loop: Statement) -> range:
+        ends = [whole_number(values.numeric(end), "a range") for end in self._values(loop)]
+        if len(ends) > 3 or ends[2:] == [0]:
+            raise NaccError(
+                "a range takes one to three numbers, and its step cannot be 0",
+                "Write range(stop), range(start, stop) or range(start, stop, step).",
+            )
+        return range(*ends)
+
+    def _known_passes(self, loop: Statement) -> int:
+        """How often a loop will run, or 0 if that depends on more than is declared by now."""
+        for kind, detail, _ in loop.code:
+            is_defined = kind == "call" and detail[0] in self._module.definitions
+            if is_defined or (kind == "name" and detail not in self._declared):
+                return 0
+        return _length(self._counter(loop))
 
     def _require(self, statement: Statement) -> None:
         sides = [values.numeric(side) for side in self._values(statement)]
@@ -176,8 +192,13 @@ class Interpreter:
         self._result = values.expression(self._values(statement)[0]), statement.place
 
 
+def _length(counter: range) -> int:
+    """`len` overflows on a huge range."""
+    return max(0, -((counter.start - counter.stop) // counter.step))
+
+
 def _refuse_variables(statement: Statement, value: Value) -> None:
-    if isinstance(value, Expression) and value.node.varies:
+    if values.is_numeric(value) and values.expression(value).node.varies:
         raise NaccError(
             f"{statement.kind} {statement.name} depends on a variable",
             f"Leave out the word `{statement.kind}` to name any value.",

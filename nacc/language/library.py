@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from nacc.errors import NaccError
 from nacc.graph import declare, functions, layers
 from nacc.graph.expression import Expression, whole_number
-from nacc.language.values import Numeric, Value, expression, numeric
+from nacc.language.values import Listed, Numeric, Value, expression, numeric
 
 CONSTANTS: dict[str, Value] = {
     "pi": math.pi,
@@ -82,12 +82,12 @@ def _flag(value: Value) -> bool:
 
 
 def _arrays(value: Value) -> list[Numeric]:
-    if not isinstance(value, list):
+    if not isinstance(value, Listed):
         raise NaccError(
             "the arrays to join must be written as a list",
             "Put them in square brackets, as in concat([a, b]).",
         )
-    return [numeric(part) for part in value]
+    return [numeric(part) for part in value.parts]
 
 
 def _text(value: Value) -> str:
@@ -99,7 +99,7 @@ def _text(value: Value) -> str:
 def _columns(value: Value) -> list[str | int]:
     """Names of columns, or their positions."""
     columns: list[str | int] = []
-    for part in value if isinstance(value, list) else [value]:
+    for part in value.parts if isinstance(value, Listed) else [value]:
         if isinstance(part, str):
             columns.append(part)
         else:
@@ -152,7 +152,7 @@ BUILTINS = {
     "maxpool2d": Builtin(layers.maxpool2d, Signature(("x", "k"))),
     "avgpool2d": Builtin(layers.avgpool2d, Signature(("x", "k"))),
     "normal": Builtin(declare.normal, Signature(("mean", "scale"))),
-    "uniform": Builtin(declare.uniform, Signature(("lower", "upper"))),
+    "uniform": Builtin(declare.uniform, Signature(("lo", "hi"))),
 }
 # These two read files, so each program supplies its own functions for them.
 LOAD = Signature(("path",), named=("column", "columns", "drop"))

@@ -40,6 +40,8 @@ class Loader:
         self._tables: dict[Path, Table] = {}
         self._constants: dict[str, Expression] = {}
         self._loads: dict[str, Load] = {}
+        self._files: list[Path] = []
+        self._derived: set[Node] = set()
         self._declaring: str | None = None
         self._own: dict[str, Expression] = {}
         # Known beforehand, since data that share a file may be declared in any order.
@@ -62,18 +64,23 @@ class Loader:
             return value, next(iter(self._own.values())).node
         if name in self._replacements:
             node = declare.data(name, _fitted(self._replacements[name], value.shape)).node
-        elif any(isinstance(node, Data) for node in ordered([value.node])):
+        elif any(map(self._is_data, ordered([value.node], stop=self._is_data))):
             # A node of its own, so that replacing it leaves alone the data that it follows.
             value = functions.multiply(value, True)
+            self._derived.add(value.node)
             return value, value.node
         else:
             node = declare.data(name, evaluate([value.node])[0]).node
         return Expression(node, boolean=value.boolean, spread=value.spread), node
 
+    def _is_data(self, node: Node) -> bool:
+        return isinstance(node, Data) or node in self._derived
+
     def load(self, path: str, **selected: Any) -> Expression:
         """Data within a `data` statement, and a constant elsewhere."""
         load = Load(_absolute(self._directory / local_path(path)), Selection.of(**selected))
         shown, key = self._directory / path, repr(load)
+        self._files.append(load.file)
         if self._declaring is None:
             if key not in self._constants:
                 self._constants[key] = as_expression(
@@ -88,16 +95,27 @@ class Loader:
 
     def _read(self, name: str, load: Load, shown: Path) -> tuple[Any, Load]:
         if name in self._replacements and not _is_path(self._replacements[name]):
-            return self._replacements[name], load
+            return self._replacements[name], load._replace(names=self._original_names(load, shown))
+        if name in self._replacements and load.file not in self._redirects:
+            raise NaccError(
+                f"the file that {name} loads is not known in time to replace it",
+                "Write its name in the call of load, or declare it as a const.",
+            )
         table = self._table(self._redirects.get(load.file, shown), load)
         selection = load.selection
-        if load.file in self._redirects and load.file.is_file():
-            names = self._table(shown, load).names_of(selection)
-            # A file that shares no name with the original is another data set altogether.
-            if names and any(table.has(each) for each in names):
-                selection = selection.by_names(names)
+        names = self._original_names(load, shown) if load.file in self._redirects else None
+        # A file that shares no name with the original is another data set altogether.
+        if names and any(table.has(each) for each in names):
+            selection = selection.by_names(names)
         done = Load(load.file, selection, _absolute(table.path), table.names_of(selection))
         return table.select(selection), done
+
+    def _original_names(self, load: Load, shown: Path) -> tuple[str, ...] | None:
+        """A file that is replaced need not be there, or be sound."""
+        try:
+            return self._table(shown, load).names_of(load.selection)
+        except NaccError:
+            return None
 
     def _table(self, path: Path, load: Load) -> Table:
         if path not in self._tables:
@@ -107,11 +125,19 @@ class Loader:
     def onnx(self, path: str, x: Numeric, output: str | None = None) -> Expression:
         from nacc.onnx_import import onnx
 
-        return onnx(self._directory / local_path(path), x, output)
+        file = self._directory / local_path(path)
+        self._files.append(_absolute(file))
+        return onnx(file, x, output)
 
     def record(self, program: Program) -> None:
-        """Leaves with the program what `read_replacements` needs."""
+        """Leaves with the program what the functions below need."""
         program.shared[Load] = self._loads
+        program.shared[Loader] = list(dict.fromkeys([*self._files, *map(_absolute, self._tables)]))
+
+
+def files_read(program: Program) -> list[Path]:
+    """Every file that the program's text names, and those that took their places."""
+    return list(program.shared.get(Loader, ()))
 
 
 def read_replacements(
@@ -135,7 +161,9 @@ def read_replacements(
         elif load and load.file in redirects:
             path = redirects[load.file]
             table = tables[path] = tables.get(path) or open_table(path, load.names or ())
-            arrays[name] = declare.finite_data(name, _matched(table, load, node.shape))
+            bare = name in replacements and _holds_just(table, load.selection, node.shape)
+            array = _fitted(path, node.shape) if bare else table.select(_matched(table, load))
+            arrays[name] = declare.finite_data(name, array)
     return arrays
 
 
@@ -152,12 +180,15 @@ def load_call(program: Program, name: str) -> str | None:
     return None if re.search(r"[\\\u2018-\u201e]", call) else call
 
 
-def _matched(table: Table, load: Load, shape: Shape) -> Array:
-    if table.names is None and table.width == (shape[1] if len(shape) == 2 else 1):
-        # With no header, the file can hold only these very columns.
-        return table.select(Selection()).reshape(-1, *shape[1:])
-    by_name = load.names and table.names
-    return table.select(load.selection.by_names(load.names or ()) if by_name else load.selection)
+def _holds_just(table: Table, selection: Selection, shape: Shape) -> bool:
+    """Whether a file with no header has the very columns that were chosen from the original."""
+    by_position = any(isinstance(column, int) for column in selection.keep or ())
+    width = shape[1] if len(shape) == 2 else 1
+    return table.names is None and table.width == width and not by_position
+
+
+def _matched(table: Table, load: Load) -> Selection:
+    return load.selection.by_names(load.names) if load.names and table.names else load.selection
 
 
 def _fitted(replacement: Any, shape: Shape) -> Any:
@@ -202,7 +233,7 @@ def _redirects(
 
 def _texts(module: Module, name: str) -> list[str]:
     """The names of tables in the statement that declares `name`, or in what that refers to."""
-    named = {each.name: each for each in module.statements if each.kind in ("const", "assignment")}
+    named = {each.name: each for each in module.statements if each.kind == "const"}
     pending = [each for each in module.statements if (each.kind, each.name) == ("data", name)]
     seen: set[str] = set()
     texts = []

@@ -65,7 +65,7 @@ class Machine:
         if kind == "signed":
             return values.signed(detail, operands[0])
         if kind == "array":
-            return values.listed(operands)
+            return values.Listed(operands)
         if kind == "slice":
             written = iter(operands)
             return slice(*(next(written) if present else None for present in detail))

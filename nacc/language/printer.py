@@ -28,7 +28,7 @@ from nacc.graph.node import (
     View,
     ordered,
 )
-from nacc.graph.program import Program
+from nacc.graph.program import Program, region_nodes
 from nacc.language import spelling
 from nacc.language.library import CONSTANTS
 from nacc.language.loading import load_call
@@ -59,16 +59,18 @@ class _Printer:
         self._taken = set(_RESERVED)
         self._counter = itertools.count(1)
         self._names: dict[Node, str] = {}
+        self._aliases: list[str] = []
         named = [(name, value.node) for name, value in program.names.items()]
         variables = [(variable.name, variable) for variable in program.variables]
         for name, node in (*variables, *program.data.items(), *named):
-            if node not in self._names and name not in self._taken and _is_name(name):
-                self._names[node] = name
+            if name not in self._taken and _is_name(name):
                 self._taken.add(name)
+                if self._names.setdefault(node, name) != name:
+                    self._aliases.append(f"{name} = {self._names[node]}")
 
     def text(self) -> str:
         program = self._program
-        regions = [node for variable in program.variables for node in _region(variable)]
+        regions = [node for variable in program.variables for node in region_nodes(variable)]
         excesses = [constraint.excess.node for constraint in program.constraints]
         roots = [program.output, *excesses, *regions, *program.variables, *self._names]
         nodes = ordered(roots, stop=program.given.__contains__)
@@ -81,7 +83,9 @@ class _Printer:
         for constraint, excess in zip(program.constraints, excesses, strict=True):
             relation = "==" if constraint.equality else "<="
             self._lines.append(f"require {self._texts[excess]} {relation} 0")
-        return "\n".join([*self._lines, f"output {self._texts[program.output]}", ""])
+        return "\n".join(
+            [*self._lines, *self._aliases, f"output {self._texts[program.output]}", ""]
+        )
 
     def _statement(self, node: Node, *, shared: bool) -> Text:
         """How later lines refer to the node, once any line of its own is written."""
@@ -108,7 +112,7 @@ class _Printer:
         return self._expression(node)
 
     def _declaration(self, variable: Variable) -> str:
-        lower, upper, *start = (str(self._compact(node)) for node in _region(variable))
+        lower, upper, *start = (str(self._compact(node)) for node in region_nodes(variable))
         words = str(list(variable.shape)) if variable.shape else ""
         if (lower, upper) != ("-inf", "inf"):
             words += f" in [{lower}, {upper}]"
@@ -134,6 +138,9 @@ class _Printer:
             return spelling.literal(node.value)
         if isinstance(node, Map):
             return _gate(node.gate, self._broadcasting(node, operands))
+        if isinstance(node, View) and not node.varies and node.size > 1 and not any(node.strides):
+            element = self._view(node.operands[0], (), node.offset, ())
+            return infix(element, "*", call("ones", node.shape))
         if isinstance(node, View):
             return self._view(node.operands[0], node.shape, node.offset, node.strides)
         if isinstance(node, Reduce):
@@ -190,12 +197,6 @@ def _unrepeated(node: Node) -> Shape:
 
 def _is_broadcast(node: Node) -> bool:
     return _unrepeated(node) != node.shape
-
-
-def _region(variable: Variable) -> list[Node]:
-    start = variable.start
-    parameters = [start.first, start.second] if isinstance(start, Draw) else [start]
-    return [variable.lower, variable.upper, *filter(None, parameters)]
 
 
 def _is_name(name: str) -> bool:

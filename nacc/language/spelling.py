@@ -107,5 +107,6 @@ def _table(shape: Shape, offset: int, strides: Shape) -> str:
     terms = [str(offset)]
     for axis, (length, stride) in enumerate(zip(shape, strides, strict=True)):
         later = ", None" * (len(shape) - axis - 1)
-        terms.append(f"{stride} * arange({length}){f'[:{later}]' * bool(later)}")
+        if length > 1 or axis == 0:
+            terms.append(f"{stride} * arange({length}){f'[:{later}]' * bool(later)}")
     return " + ".join(terms)

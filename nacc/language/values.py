@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import cached_property
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -18,7 +19,7 @@ from nacc.graph.expression import Expression, as_expression, index, operation
 from nacc.graph.node import Draw
 
 Numeric: TypeAlias = float | Expression
-Value: TypeAlias = Numeric | list[Any] | str | Draw | slice | EllipsisType | None
+Value: TypeAlias = "Numeric | Listed | str | Draw | slice | EllipsisType | None"
 
 _OPERATORS: dict[str, Callable[[Numeric, Numeric], Expression]] = {
     "+": functions.add,
@@ -34,43 +35,52 @@ _ON_FLOATS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _array_of = operation(as_expression)
 
 
+class Listed:
+    """Values in brackets. Inner lists become arrays at once, so that no value nests."""
+
+    def __init__(self, parts: list[Value]) -> None:
+        self.parts = [part.array if isinstance(part, Listed) else part for part in parts]
+
+    @property
+    def is_array(self) -> bool:
+        numbers = all(isinstance(part, Expression | float) for part in self.parts)
+        return numbers and len({getattr(part, "shape", ()) for part in self.parts}) <= 1
+
+    @cached_property
+    def array(self) -> Expression:
+        parts = [numeric(part) for part in self.parts]
+        if not self.is_array:
+            shapes = list(dict.fromkeys(getattr(part, "shape", ()) for part in parts))
+            raise NaccError(
+                f"the parts of an array have unequal shapes: {shapes[0]} and {shapes[1]}",
+                "Give each row the same length, or join the parts with concat([a, b]).",
+            )
+        return _array_of(parts) if Expression in map(type, parts) else as_expression(parts)
+
+
 def numeric(value: Value) -> Numeric:
     """`value` as a number or an array."""
     if isinstance(value, (Expression, float)):
         return value
+    if isinstance(value, Listed):
+        return value.array
     if isinstance(value, Draw):
         raise NaccError(
             f"{value.distribution}(...) can only be the whole start of a variable",
             "Put any shift or scale inside it, as in `input w[3] = normal(1, 0.1)`.",
         )
-    if not isinstance(value, list):
-        raise NaccError(
-            f"expected a number or an array, not {value!r}",
-            "Text names a file or a column, and None makes an axis in an index.",
-        )
-    parts = [numeric(part) for part in value]
-    if ragged(parts):
-        shapes = dict.fromkeys(str(getattr(part, "shape", ())) for part in parts)
-        raise NaccError(
-            f"the parts of an array have unequal shapes: {' and '.join(list(shapes)[:2])}",
-            "Give each row the same length, or join the parts with concat([a, b]).",
-        )
-    return _array_of(parts) if Expression in map(type, parts) else as_expression(parts)
+    raise NaccError(
+        f"expected a number or an array, not {value!r:.40}",
+        "Text names a file or a column, and None makes an axis in an index.",
+    )
 
 
 def expression(value: Value) -> Expression:
     return as_expression(numeric(value))
 
 
-def ragged(parts: list[Any]) -> bool:
-    """Whether a list cannot become one array."""
-    shapes = {getattr(part, "shape", ()) for part in parts}
-    return len(shapes) > 1 or not all(isinstance(part, (Expression, float)) for part in parts)
-
-
-def listed(parts: list[Value]) -> list[Value]:
-    """Inner lists become arrays at once, so that no value nests."""
-    return [numeric(part) if isinstance(part, list) else part for part in parts]
+def is_numeric(value: Value) -> bool:
+    return value.is_array if isinstance(value, Listed) else isinstance(value, Expression | float)
 
 
 def binary(symbol: str, left: Value, right: Value) -> Numeric:
