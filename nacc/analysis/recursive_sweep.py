@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from nacc.analysis import magnitudes
 from nacc.analysis.cuts import Piece, cut, stand_in, work_shape
@@ -19,6 +18,7 @@ from nacc.analysis.recursive_step import Constants, Rules, apply_rules, is_unifo
 from nacc.graph import build
 from nacc.graph.node import Array, Concat, Node, Reduce, View, ordered
 from nacc.graph.program import Program
+from nacc.rigorous.blas import one_blas_thread
 
 HELD_ELEMENTS = 1 << 22
 BLOCK_ELEMENTS = 1 << 18
@@ -28,8 +28,7 @@ def propagate(
     program: Program, roots: Sequence[Node], extent: Array, rules: Rules
 ) -> list[tuple[float, ...]]:
     """The largest of each magnitude over each root, where `extent` bounds the variables."""
-    # BLAS rounds differently at each thread count.
-    with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
+    with np.errstate(all="ignore"), one_blas_thread():
         return _Sweep(program, extent, rules).run(roots)
 
 

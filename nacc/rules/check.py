@@ -154,7 +154,7 @@ def _claims(offered: list[AnyArray], program: Program) -> AnyArray:
 
 def _rule_five(name: str, count: int, *, shared: bool) -> str:
     if name != "relu":
-        reason = f"`{name}` is built from relus that add none"
+        reason = f"`{name}` is made of relus with no bias before them"
     elif shared:
         reason = "the same bias serves several relus"
     else:
