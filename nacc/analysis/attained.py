@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from nacc.graph.program import Program
 from nacc.rigorous.rounding import norm_down
 
 MOST_GATES = 400_000_000
+# Outward rounding leaves about this much of a bound that is truly 0.
+NEGLIGIBLE = 1e-280
 _CALL_WORK = 40_000
-_CALLS = 600
+_CLIMBS, _SAMPLES, _STEPS = 3, 100, 150
 
 
 class Goal(Enum):
@@ -42,6 +44,12 @@ class Record(NamedTuple):
     score: float
     point: Array
     direction: Array
+
+
+def close_enough(score: Any, scale: Any, budget: Budget) -> Any:
+    """The bound that leaves no gap worth work above an attained `score`, or -inf for no score."""
+    target = score + budget.tolerance * np.maximum(scale, 0.0) + 1e-11 * abs(score) + NEGLIGIBLE
+    return np.where(np.isfinite(score), target, -np.inf)
 
 
 class Attained:
@@ -74,41 +82,53 @@ class Attained:
     def score(self, goal: Goal) -> float:
         return self.records[goal].score if goal in self.records else -math.inf
 
-    def target(self, goal: Goal, tolerance: float) -> float:
-        """The bound that would be close enough. The ends of the range are held to its width."""
+    def target(self, goal: Goal, budget: Budget) -> float:
+        """The ends of the range are held to its width, and other bounds to their own size."""
         score = scale = self.score(goal)
         if goal in (Goal.LOWEST, Goal.HIGHEST):
             scale = self.score(Goal.LOWEST) + self.score(Goal.HIGHEST)
-        return (
-            score + tolerance * max(scale, 0.0) + 1e-11 * abs(score) + 1e-280
-            if score > -math.inf
-            else score
-        )
+        return float(close_enough(score, scale, budget))
 
     def search(self, goal: Goal, bound: float, budget: Budget) -> None:
-        """Samples the box and climbs from the best point, until that is as good as `bound`."""
+        """Climbs from the best of many samples, and from the record, until that meets `bound`."""
         if not self.is_affordable:
             return
         if goal is Goal.SMOOTHNESS:
             self._search_bends(bound, budget)
             return
-        sampled, step = goal in self.records, 0.5
         self.attempt(goal, self.program.region.start, budget)
-        early = budget.share(0.3)
-        for call in range(_CALLS * (5 if budget.is_timed else 1)):
-            if budget.is_spent or self._is_done(goal, bound):
-                break
-            if goal not in self.records or not (sampled or early.is_spent or call > _CALLS // 3):
-                self.attempt(goal, self.sample(corner=call % 4 == 0), early)
-                continue
+        for _ in range(_CLIMBS * (4 if budget.is_timed else 1)):
+            starts, early = [], budget.share(0.3)
+            while len(starts) < _SAMPLES and not (early.is_spent or self._is_done(goal, bound)):
+                starts.append(self.attempt(goal, self.sample(corner=len(starts) % 4 == 0), early))
+            if starts:
+                self.climb(goal, bound, budget, max(starts, key=lambda record: record.score))
+        self.climb(goal, bound, budget)
+
+    def climb(self, goal: Goal, bound: float, budget: Budget, start: Record | None = None) -> None:
+        """Takes steps of changing length while they help, from the record unless given a start."""
+        if goal is Goal.SMOOTHNESS:
+            return
+        best, step = start or self.records.get(goal), 0.5 if start else 0.02
+        for call in range(_STEPS):
+            if best is None or step < 1e-7 or budget.is_spent or self._is_done(goal, bound):
+                return
             trial = step * 4 ** self._random.uniform(-1, 1)
-            rose = self.attempt(goal, self._proposal(goal, call % 3, trial, budget), budget)
-            step = min(trial, 2.0) if rose else 0.9 * step if step > 1e-7 else 0.5
+            tried = self.attempt(goal, self._proposal(goal, best, call % 3, trial, budget), budget)
+            best, step = (
+                (tried, min(1.3 * trial, 2.0)) if tried.score > best.score else (best, 0.85 * step)
+            )
+
+    def probe(self, goal: Goal, lower: Array, upper: Array, budget: Budget) -> None:
+        """Tries a few of the boxes where the bound is worst, which come first."""
+        for row in range(0, len(lower), max(1, min(len(lower) // 6, 8))):
+            if goal is not Goal.SMOOTHNESS:
+                self.attempt(goal, lower[row] / 2 + upper[row] / 2, budget)
 
     def _is_done(self, goal: Goal, bound: float) -> bool:
         score = self.score(goal)
         return goal in self.records and (
-            bound - score <= 1e-9 * abs(score) + 1e-280 or not self.halves.any()
+            bound - score <= 1e-9 * abs(score) + NEGLIGIBLE or not self.halves.any()
         )
 
     def sample(self, *, corner: bool = False) -> Array:
@@ -119,10 +139,10 @@ class Attained:
     def inside(self, point: Array) -> Array:
         return np.fmin(np.fmax(point, self.lower), self.upper)
 
-    def attempt(self, goal: Goal, point: Array, budget: Budget) -> bool:
-        """Evaluates the point, and says whether it set a record."""
+    def attempt(self, goal: Goal, point: Array, budget: Budget) -> Record:
+        """Evaluates the point. Where the circuit is undefined, its score is -inf."""
         if goal in SLOPES:
-            # Corners, middles and starts often lie on kinks, and a random point beside them does not.
+            # Corners, middles and starts often lie on kinks, and random points beside them do not.
             point = self.inside(point + 1e-9 * (self.sample() - point))
         budget.spend(self._work)
         value, gradient = self._relu.value_and_grad(point)
@@ -134,16 +154,17 @@ class Attained:
             score = norm_down(gradient) if goal is Goal.EUCLIDEAN else np.abs(gradient).sum()
         else:
             score, gradient = (value, gradient) if goal is Goal.HIGHEST else (-value, -gradient)
-        return math.isfinite(value) and self._keep(goal, Record(float(score), point, gradient))
+        score = float(score) if math.isfinite(value) and math.isfinite(score) else -math.inf
+        return self._keep(goal, Record(score, point, gradient))
 
-    def _keep(self, goal: Goal, record: Record) -> bool:
-        if rose := self.score(goal) < record.score < math.inf:
+    def _keep(self, goal: Goal, record: Record) -> Record:
+        if self.score(goal) < record.score < math.inf:
             self.records[goal] = record
-        return rose
+        return record
 
-    def _proposal(self, goal: Goal, kind: int, step: float, budget: Budget) -> Array:
-        """A step along the record's direction, along its signs, or at random."""
-        _, point, direction = self.records[goal]
+    def _proposal(self, goal: Goal, start: Record, kind: int, step: float, budget: Budget) -> Array:
+        """A step along the start's direction, along its signs, or at random."""
+        _, point, direction = start
         if kind == 2:
             direction = self._random.standard_normal(len(point))
         elif goal in SLOPES:
@@ -164,6 +185,7 @@ class Attained:
             if budget.is_spent or self._is_done(Goal.SMOOTHNESS, bound):
                 break
         if Goal.SMOOTHNESS in self.records:
+            # Random points seldom fall inside a bend, where the two variants differ.
             self.attempt(Goal.DISTANCE, self.records[Goal.SMOOTHNESS].point, budget)
 
     def _follow_bend(self, one: Array, other: Array, budget: Budget) -> None:

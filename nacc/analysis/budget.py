@@ -33,15 +33,20 @@ class Budget:
 
     @property
     def is_spent(self) -> bool:
-        return self.spent >= self.operations or time.monotonic() >= self.deadline
+        return not self.affords(0)
+
+    def affords(self, operations: float) -> bool:
+        finish = time.monotonic() + operations * 1e-9
+        return self.spent + operations < self.operations and finish < self.deadline
 
     def spend(self, operations: float) -> None:
         self.spent += int(operations)
         if self.whole:
             self.whole.spend(operations)
 
-    def share(self, fraction: float) -> Budget:
-        """A part of what is left."""
+    def share(self, fraction: float, most: float = math.inf) -> Budget:
+        """A part of what is left, and at `most` so many operations."""
         now = time.monotonic()
         deadline = now + fraction * (self.deadline - now)
-        return Budget(fraction * (self.operations - self.spent), deadline, self.tolerance, self)
+        operations = min(fraction * (self.operations - self.spent), most)
+        return Budget(operations, deadline, self.tolerance, self)

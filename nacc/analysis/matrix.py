@@ -51,15 +51,18 @@ class MatrixBound:
         self.middles, self.radii = centred(slopes)
         self.loose = np.flatnonzero(slopes.lower != slopes.upper)
         self.columns = flat.dimension + len(self.loose)
+        flops = self.columns**2 * (4 * self.columns + 6 * flat.network.size)
+        self._proof_work = flops / FLOPS_AN_OPERATION
 
-    @property
-    def is_possible(self) -> bool:
+    def fits(self, budget: Budget) -> bool:
+        """Whether the matrices can be held, and the budget pays for one proof."""
         network = self.flat.network
         return (
             self.columns <= MOST_COLUMNS
             and self.columns * network.size <= MOST_ENTRIES
             and self.columns * len(network.weights) <= 200 * MOST_ENTRIES
             and len(network.spans) <= MOST_LEVELS
+            and budget.affords(self._proof_work)
             and bool(np.isfinite(self.radii).all())
         )
 
@@ -118,7 +121,7 @@ class MatrixBound:
         """With I - Q'Q >= F F' + m I and a = F y + s: (a.w)^2 <= |y|^2 + |s|^2 / m."""
         wanted = np.broadcast_to(self.flat.network.kinds != Kind.SOURCE, model.errors.shape)
         rows = model.moves[wanted]
-        budget.spend(self.columns**2 * (4 * self.columns + 3 * len(rows)) / FLOPS_AN_OPERATION)
+        budget.spend(self._proof_work)
         bounds = np.ones(model.errors.shape)
         proof = factor_below(model.constraints, norm_up(model.constraint_errors))
         if proof is None or not np.isfinite(rows).all():

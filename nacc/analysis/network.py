@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from itertools import pairwise
@@ -120,18 +120,22 @@ def sorted_network(
     return Network(kinds[order], levels[order], *renumbered, roundings), numbers
 
 
+def tangent(network: Network) -> Network:
+    """The forward derivative of a network, whose sources take a direction in place of a point."""
+    return replace(network, kinds=np.where(network.kinds == Kind.SOURCE, Kind.SOURCE, Kind.SCALE))
+
+
 @dataclass(frozen=True, eq=False)
 class Reverse:
     """The reverse sweep of a network, as another network.
 
     Unit `mirror[i]` has the adjoint of unit i as its argument, and scales it by i's slope.
-    `squares` sums the squares of the gradient, and `magnitudes` sums its absolute values.
+    The `totals` sum the squares of the gradient, and its absolute values.
     """
 
     network: Network
     mirror: Indices
-    squares: int
-    magnitudes: int
+    totals: tuple[int, int]
 
 
 def reverse(network: Network, dimension: int, output: int) -> Reverse:
@@ -153,4 +157,4 @@ def reverse(network: Network, dimension: int, output: int) -> Reverse:
         np.concatenate([network.weights[varying], np.ones(4 * dimension)]),
         network.roundings,
     )
-    return Reverse(mirrored, numbers[:count], int(numbers[-2]), int(numbers[-1]))
+    return Reverse(mirrored, numbers[:count], (int(numbers[-2]), int(numbers[-1])))

@@ -1,23 +1,29 @@
-"""Bounds a network's values and its gradient over batches of boxes."""
+"""Bounds a network's values and derivatives over batches of boxes."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from nacc.analysis.curves import relax_curves
 from nacc.analysis.flatten import Flattened
-from nacc.analysis.network import Indices, Kind, Network, reverse
+from nacc.analysis.network import Indices, Kind, Network, reverse, tangent
 from nacc.analysis.substitute import LANES, UNIT, Scratch, Table, bound_level
 from nacc.graph.arrays import AnyArray
 from nacc.graph.node import Array
 from nacc.rigorous.rounding import inflate, norm_up
 
-# The most work that substitution may take for one box, in each direction.
+# The most work that substitution may take for one box in one sweep.
 SWEEP_WORK = 400_000_000
 # What NumPy's passes over a curved unit count as, its calls for one kind, and a call for a level.
-CURVE_WORK, KIND_WORK, LEVEL_WORK = 400, 400_000, 10_000
+_CURVE_WORK, _KIND_WORK, _LEVEL_WORK = 400, 400_000, 10_000
+_SLOPE_FIELDS = ("slope_low", "slope_high")
+
+# The units to bound afresh even where they are linear.
+Wanted = Indices | slice
+_NONE, _ALL = slice(0), slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +36,7 @@ class Sweep:
 
 
 class Relaxation:
-    """The forward and reverse sweeps of one network, which start from those over the whole box.
+    """The sweeps of one network. Those over a part of the box start from those over the whole.
 
     With a `width`, they hold for every softrelu variant up to that width, gate by gate.
     """
@@ -43,29 +49,37 @@ class Relaxation:
         self.sloped = np.flatnonzero(kinds > Kind.SCALE)
         self.units = _unknown(flat.network, flat.dimension)
         self.adjoints = _unknown(self.reverse.network, int(self.reverse.mirror[flat.output]))
-        whole = self.forward(lower[None], upper[None], None)
-        back = self.backward(whole.units, everything=True)
+        whole = self.forward(lower[None], upper[None], np.zeros((1, len(self.kinks))), _ALL)
+        back = self.backward(whole.units, wanted=_ALL)
         self.units, self.adjoints, self.work = whole.units[0], back.units[0], whole.work + back.work
 
-    def forward(self, lower: Array, upper: Array, sides: AnyArray | None) -> Sweep:
-        """`sides` are those of the kinks in boxes that hold these, or None for the whole box."""
+    def forward(self, lower: Array, upper: Array, sides: AnyArray, wanted: Wanted = _NONE) -> Sweep:
+        """`sides` are those of the kinks in boxes that hold these."""
         boxes = _copies(self.units, len(lower))
         _set_sources(boxes[:, : self.flat.dimension], lower, upper)
-        if sides is not None:
-            for field, side, keep in (("low", 1, np.maximum), ("high", -1, np.minimum)):
-                known = np.where(sides == side, side * self.width, -side * np.inf)
-                boxes[field][:, self.kinks] = keep(self.units[field][self.kinks], known)
-        return _sweep(self.flat.network, boxes, self.width, sides is None, self.flat.dimension)
+        for field, side, keep in (("low", 1, np.maximum), ("high", -1, np.minimum)):
+            known = np.where(sides == side, side * self.width, -side * np.inf)
+            boxes[field][:, self.kinks] = keep(self.units[field][self.kinks], known)
+        return _sweep(self.flat.network, boxes, wanted, self.width, self.flat.dimension)
 
-    def backward(
-        self, forward: AnyArray, chosen: AnyArray | slice = slice(None), *, everything: bool = False
-    ) -> Sweep:
+    def backward(self, forward: AnyArray, chosen: Wanted = _ALL, wanted: Wanted = _NONE) -> Sweep:
         """The adjoints in the `chosen` boxes of a forward sweep."""
-        slopes = {field: forward[field][chosen] for field in ("slope_low", "slope_high")}
-        boxes = _copies(self.adjoints, len(slopes["slope_low"]))
-        for field, values in slopes.items():
-            boxes[field][:, self.reverse.mirror[self.sloped]] = values[:, self.sloped]
-        return _sweep(self.reverse.network, boxes, 0.0, everything, 0)
+        slopes = [forward[field][chosen][:, self.sloped] for field in _SLOPE_FIELDS]
+        boxes = _copies(self.adjoints, len(slopes[0]))
+        for field, values in zip(_SLOPE_FIELDS, slopes, strict=True):
+            boxes[field][:, self.reverse.mirror[self.sloped]] = values
+        return _sweep(self.reverse.network, boxes, wanted)
+
+    def tangents(self, forward: AnyArray, wanted: Wanted = _NONE) -> Sweep:
+        """The derivatives by each input in each box of a forward sweep, as [box, input, unit]."""
+        return _tangents(*self._tangent, forward, wanted)
+
+    @cached_property
+    def _tangent(self) -> tuple[Network, AnyArray]:
+        network, dimension = tangent(self.flat.network), self.flat.dimension
+        start, directions = _copies(_unknown(network, dimension), dimension), np.eye(dimension + 1)
+        _set_sources(start[:, : dimension + 1], directions[:-1], directions[:-1])
+        return network, _tangents(network, start, self.units[None], _ALL).units[0]
 
     def sides(self, forward: AnyArray) -> AnyArray:
         """1 for each relu that is on, -1 for each that is off, and 0 for the unstable."""
@@ -73,21 +87,20 @@ class Relaxation:
         sides: AnyArray = (low >= self.width).astype(np.int8) - (high <= -self.width)
         return sides
 
-    def adjoint_sizes(self, adjoints: AnyArray, units: Indices) -> Array:
-        """Bounds how strongly the output depends on each of `units`."""
-        mirrored = self.reverse.mirror[units]
-        sizes: Array = np.maximum(-adjoints["low"][..., mirrored], adjoints["high"][..., mirrored])
-        return sizes
-
     def lipschitz(self, adjoints: AnyArray) -> tuple[Array, Array]:
-        """The constants for the Euclidean and the maximum norm."""
-        gradient = self.adjoint_sizes(adjoints, np.arange(self.flat.dimension))
-        squares = adjoints["high"][..., self.reverse.squares]
-        total = np.minimum(
-            adjoints["high"][..., self.reverse.magnitudes],
-            inflate(gradient.sum(-1), self.flat.dimension),
+        """The output's constants for the Euclidean and the maximum norm."""
+        gradient = sizes(adjoints, self.reverse.mirror[: self.flat.dimension])
+        squares, total = (adjoints["high"][..., at] for at in self.reverse.totals)
+        return (
+            np.minimum(inflate(np.sqrt(squares)), norm_up(gradient, -1)),
+            np.minimum(total, inflate(gradient.sum(-1), self.flat.dimension)),
         )
-        return np.minimum(inflate(np.sqrt(squares)), norm_up(gradient, -1)), total
+
+
+def sizes(units: AnyArray, members: Wanted, prefix: str = "") -> Array:
+    """The magnitudes of some units' arguments, or of their values for the prefix "value_"."""
+    low, high = (units[prefix + end][..., members] for end in ("low", "high"))
+    return np.asarray(np.maximum(-low, high))
 
 
 def _unknown(network: Network, one: int) -> AnyArray:
@@ -106,20 +119,30 @@ def _set_sources(units: AnyArray, lower: Array, upper: Array) -> None:
 
 def _copies(units: AnyArray, count: int) -> AnyArray:
     # NumPy copies records field by field, and plain numbers as one block.
-    return np.tile(units.view(np.float64), (count, 1)).view(UNIT)
+    return np.repeat(units.view(np.float64)[None], count, 0).view(UNIT)
 
 
-def _sweep(network: Network, boxes: AnyArray, width: float, everything: bool, inputs: int) -> Sweep:
+def _tangents(network: Network, start: AnyArray, forward: AnyArray, wanted: Wanted) -> Sweep:
+    boxes = _copies(start, len(forward))
+    for field in _SLOPE_FIELDS:
+        boxes[field] = forward[field][:, None]
+    swept = _sweep(network, boxes.reshape(-1, network.size), wanted)
+    return Sweep(boxes, swept.blame, swept.work)
+
+
+def _sweep(
+    network: Network, boxes: AnyArray, wanted: Wanted, width: float = 0.0, inputs: int = 0
+) -> Sweep:
     table = Table(network.kinds, network.starts, network.columns, network.weights, network.error)
-    touched, reach = np.zeros(network.size, dtype=np.bool_), np.zeros((LANES // 2, inputs))
-    scratch = Scratch(np.zeros((network.size, LANES)), touched, reach)
-    blame = np.zeros((len(boxes), inputs))
-    levels = len(network.spans)
-    work = 16 * boxes.size + LEVEL_WORK * levels
+    touched, is_wanted = np.zeros((2, network.size), dtype=np.bool_)
+    is_wanted[wanted] = True
+    scratch = Scratch(np.zeros((network.size, LANES)), touched, np.zeros((LANES // 2, inputs)))
+    blame, levels = np.zeros((len(boxes), inputs)), len(network.spans)
+    work = 16 * boxes.size + _LEVEL_WORK * levels
     for level, (span, curved) in enumerate(zip(network.spans, network.curved, strict=True)):
         # The last levels hold the results, so they get their share however deep the network is.
         allowance = max(SWEEP_WORK // levels, SWEEP_WORK >> (levels - level + 1))
-        work += bound_level(table, *span, boxes, width, everything, allowance, scratch, blame)
+        work += bound_level(table, *span, boxes, width, is_wanted, allowance, scratch, blame)
         relax_curves(boxes, curved)
-        work += sum(KIND_WORK + CURVE_WORK * len(boxes) * len(each) for each in curved.values())
+        work += sum(_KIND_WORK + _CURVE_WORK * len(boxes) * len(each) for each in curved.values())
     return Sweep(boxes, blame, work)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,18 +17,18 @@ from nacc.analysis.dense import Dense, is_tractable
 from nacc.analysis.facts import Facts
 from nacc.analysis.flatten import flatten, gate_count
 from nacc.analysis.recursive import why_infinite
+from nacc.analysis.refiner import FEW_VARIABLES, Refiner
 from nacc.analysis.results import BoundReport, Effort
 from nacc.analysis.smoothing import SmoothingPlan, smoothing_plan
 from nacc.codegen.kernel import _thread_count as thread_count
 from nacc.errors import NaccError
-from nacc.graph.node import Array, circuit_nodes
+from nacc.graph.node import Array, Node, circuit_nodes
 from nacc.graph.program import Program
 from nacc.rigorous.rounding import LARGEST
 
 DEFAULT_WIDTH, DEFAULT_TOLERANCE = 1e-3, 1e-4
 MOST_ARRAY_NODES, MOST_NAMES = 2000, 1000
-# With more free variables than this, halving sides seldom pays, and matrices get the effort.
-FEW_VARIABLES = 12
+_LITTLE_WORK = 50_000_000
 # What the named values' evaluations may cost, and what one node of one of them counts as.
 _OBSERVING_WORK, _NODE_WORK = 300_000_000, 10_000
 
@@ -90,6 +90,7 @@ class _Analysis:
         self.milestones = sources.milestones(self.circuit, self.roots)
         self.facts = Facts(program, self.nodes, box, width)
         self.found = Attained(program, box, width, gate_count(self.circuit), threads)
+        self.seen: dict[Node, Array] = {}
         self.skipped: list[str] = []
 
     def refine(self, budget: Budget) -> Effort:
@@ -98,40 +99,50 @@ class _Analysis:
         else:
             self.skipped.append(f"the array rules, which stop at {MOST_ARRAY_NODES:,} arrays")
         dense = self._dense(budget)
-        self._search(budget.share(0.15))
-        boxes, stopped = self._tighten(dense, budget.share(0.96)) if dense else (0, "size")
+        self._each_goal(self.found.search, budget.share(0.1 if dense else 0.5))
+        self.seen = self._observe()
+        boxes = self._tighten(dense, budget.share(0.97)) if dense else 0
         if boxes:
-            self._search(budget.share(0.5))
+            self._each_goal(self.found.climb, budget.share(1.0, budget.spent / 10 + _LITTLE_WORK))
         self.found.drop_kinks()
+        stopped = ("time" if budget.is_timed else "work") if boxes else "size"
         is_closed = all(self._is_closed(goal, budget) for goal in self.goals[:-2])
         return Effort(budget.spent, boxes, "closed" if is_closed else stopped)
 
     def _is_closed(self, goal: Goal, budget: Budget) -> bool:
-        return self.facts.of_output(goal) <= self.found.target(goal, budget.tolerance)
+        return self.facts.of_output(goal) <= self.found.target(goal, budget)
 
     def _dense(self, budget: Budget) -> Dense | None:
         if not self.program.output.varies:
             return None
         flat = flatten(self.program, self.roots[1:], self.milestones)
         if flat and is_tractable(flat):
-            return Dense(flat, self.box, self.width, self.facts, budget)
+            return Dense(flat, self.facts, budget)
         self.skipped.append("relaxation and splitting: the circuit is too large, deep or extreme")
         return None
 
-    def _search(self, budget: Budget) -> None:
+    def _each_goal(self, search: Callable[[Goal, float, Budget], None], budget: Budget) -> None:
         for done, goal in enumerate(self.goals):
-            share = budget.share(1 / (len(self.goals) - done))
-            self.found.search(goal, self.facts.of_output(goal), share)
+            search(goal, self.facts.of_output(goal), budget.share(1 / (len(self.goals) - done)))
 
-    def _tighten(self, dense: Dense, budget: Budget) -> tuple[int, str]:
+    def _observe(self) -> dict[Node, Array]:
+        nodes = [node for node in self.roots if node is not self.program.output]
+        cost = 3 * (gate_count(self.nodes) + _NODE_WORK * len(self.nodes))
+        return sources.observe(nodes, self.found, self.slope, min(_OBSERVING_WORK // cost, 24))
+
+    def _tighten(self, dense: Dense, budget: Budget) -> int:
+        """The output comes first, and the rest get effort in proportion to what it needed."""
         is_small = np.count_nonzero(self.found.halves) <= FEW_VARIABLES
         tune = not self._is_closed(Goal.EUCLIDEAN, budget)
-        dense.use_matrices(budget.share(0.1 if is_small else 0.9), tune=tune)
-        budget = budget if is_small or budget.is_timed else budget.share(0.1)
+        dense.use_matrices(budget.share(0.05 if is_small else 0.9), tune=tune)
+        budget = budget if is_small or budget.is_timed else budget.share(0.15)
         with ThreadPoolExecutor(self.threads) as pool:
-            soft = dense.split_soft(self.found, budget.share(0.1), pool)
-            relu = dense.split_relu(self.goals[:-2], self.found, budget, pool)
-        return soft.boxes + relu.boxes, relu.stopped
+            refiner = Refiner(dense, self.found, pool)
+            refiner.output(self.goals[:-2], budget.share(0.7))
+            most = (budget.spent / 2 + _LITTLE_WORK) * (10 if budget.is_timed else 1)
+            refiner.names(self.seen, self.slope, budget.share(0.5, most))
+            refiner.softness(budget.share(1.0, most))
+        return refiner.boxes
 
     def _attained(self, goal: Goal) -> float | None:
         score = self.found.score(goal)
@@ -140,10 +151,8 @@ class _Analysis:
     def report(self, effort: Effort, plan: SmoothingPlan | None, radius: float) -> BoundReport:
         facts, found, output = self.facts, self.found, self.program.output
         relus, *named_relus = sources.relus_under(self.roots, self.nodes, facts)
-        cost = 3 * (gate_count(self.nodes) + _NODE_WORK * len(self.nodes))
-        seen = sources.observe(self.roots, found, self.slope, min(_OBSERVING_WORK // cost, 16))
         ends = -found.score(Goal.LOWEST), found.score(Goal.HIGHEST)
-        seen[output] = np.array([*ends, found.score(self.slope)])
+        seen = {**self.seen, output: np.array([*ends, found.score(self.slope)])}
         points = {goal.value: record.point for goal, record in found.records.items()}
         if self.slope in found.records:
             points[Goal.MAXIMUM.value] = found.records[self.slope].point

@@ -1,4 +1,4 @@
-"""Ties the bounds to the user's source: its named values, its lines and its order of evaluation."""
+"""Ties the bounds to the source: its named values, its lines and its order of evaluation."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nacc.analysis.attained import Attained, Goal
+from nacc.analysis.attained import NEGLIGIBLE, Attained, Goal
 from nacc.analysis.facts import Facts
 from nacc.analysis.results import Growth, NamedBounds, Relus, Step
 from nacc.errors import NaccError
@@ -48,7 +48,7 @@ def named_bounds(
     found = []
     for (name, node), counts in zip(names.items(), relus, strict=True):
         ends, lipschitz = facts.range(node), facts.of(node, goal)
-        lowest, highest, slope = seen.get(node, np.array([np.inf, -np.inf, -np.inf])).tolist()
+        lowest, highest, slope = seen[node].tolist()
         found.append(
             NamedBounds(
                 name,
@@ -149,7 +149,7 @@ def growth(nodes: Sequence[Node], facts: Facts, goal: Goal) -> tuple[Growth, ...
         intake[node] = max(reads, default=1.0)
     worst: dict[int, tuple[float, Node]] = {}
     for node in results:
-        if node.place and 1e-280 < intake[node] < math.inf:
+        if node.place and NEGLIGIBLE < intake[node] < math.inf:
             factor = facts.of(node, goal) / intake[node]
             if factor > worst.get(line(node), (1 + 1e-6,))[0]:
                 worst[line(node)] = factor, node

@@ -16,8 +16,7 @@ from nacc.graph.node import Array
 MOST_BYTES = 300_000_000
 # A round splits this share of the boxes for each goal: more is quicker, and fewer better aimed.
 _ROUND_SHARE = 12
-_PROBES = 6
-_ROUND_WORK, _BOX_WORK = 300_000, 100
+_ROUND_WORK, _GOAL_WORK = 300_000, 20_000
 
 
 class Boxes(NamedTuple):
@@ -32,6 +31,10 @@ class Boxes(NamedTuple):
     def take(self, rows: AnyArray | slice) -> Boxes:
         return Boxes(*(column[rows] for column in self))
 
+    @property
+    def bytes(self) -> int:
+        return sum(column.nbytes for column in self)
+
 
 class Measured(NamedTuple):
     sides: AnyArray
@@ -43,54 +46,76 @@ class Measured(NamedTuple):
 class Search(NamedTuple):
     """`measure` bounds boxes, given their parents' facts and which goals are still open in them.
 
-    `probe` tries points for a goal, and `targets` gives the bounds that would be close enough to
-    what has been attained. A `batch` of boxes is one task, whatever the number of threads.
+    `probe` tries a goal's worst boxes for a better attained value, and `targets` gives the bounds
+    that would be close enough to those values.
     """
 
     measure: Callable[[Boxes, AnyArray], Measured]
-    probe: Callable[[int, Array], None]
+    probe: Callable[[int, Array, Array], None] | None
     targets: Callable[[], Array]
-    batch: int
 
 
 class Outcome(NamedTuple):
+    """What holds in every part of the box, and how many boxes were bounded."""
+
     bounds: Array
+    sides: AnyArray
     boxes: int
-    stopped: str
 
 
-def split(search: Search, whole: Boxes, budget: Budget, pool: Executor) -> Outcome:
-    """Refines the bounds of `whole`, a single box, until the gaps close or the budget is spent."""
-    sides = (whole.upper - whole.lower)[0]
-    boxes = _measured(search, whole, sides, budget, pool)
-    settled, count = np.full(whole.bounds.shape[1], -np.inf), 1
-    while True:
+def split(search: Search, whole: Boxes, batch: int, budget: Budget, pool: Executor) -> Outcome:
+    """Refines the bounds of `whole`, a single box, until the gaps close or the budget is spent.
+
+    A `batch` of boxes is one task, whatever the number of threads.
+    """
+    lengths = (whole.upper - whole.lower)[0]
+
+    def measured(boxes: Boxes) -> Boxes:
         targets = search.targets()
-        is_open = (boxes.bounds > targets).any(1) & (boxes.axes >= 0)
-        settled = np.maximum(settled, boxes.bounds[~is_open].max(0, initial=-np.inf))
+        parts = [boxes.take(slice(at, at + batch)) for at in range(0, len(boxes.axes), batch)]
+        done = list(pool.map(lambda part: _measure(search, part, targets, lengths, budget), parts))
+        budget.spend(sum(work for _, work in done))
+        return _joined([part for part, _ in done])
+
+    boxes, count = measured(whole), 1
+    # The boxes that need no more work are merged into one row, once there are any.
+    aside = boxes.take(slice(0))
+    while True:
         # No splitting can take a bound below that of a box which has been set aside.
-        chosen = _choose(search, boxes, is_open, np.maximum(targets, settled))
-        if not len(chosen) or budget.is_spent or sum(a.nbytes for a in boxes) > MOST_BYTES:
-            break
-        children = _measured(search, _halves(boxes.take(chosen)), sides, budget, pool)
+        targets = np.maximum(search.targets(), aside.bounds.max(0, initial=-np.inf))
+        is_open = (boxes.bounds > targets).any(1) & (boxes.axes >= 0)
+        if not is_open.any() or budget.is_spent or boxes.bytes > MOST_BYTES:
+            last = _merged(_joined([aside, boxes]))
+            return Outcome(last.bounds[0], last.sides[0], count)
+        aside = _merged(_joined([aside, boxes.take(~is_open)]))
+        chosen = _choose(search, boxes, is_open, targets, batch)
         is_open[chosen] = False
-        boxes = _joined([boxes.take(is_open), children])
-        count += len(children.axes)
-        budget.spend(_ROUND_WORK + _BOX_WORK * len(boxes.axes))
-    bounds = np.maximum(settled, boxes.bounds.max(0))
-    stopped = ("time" if budget.is_timed else "work") if budget.is_spent else "size"
-    return Outcome(bounds, count, "closed" if (bounds <= search.targets()).all() else stopped)
+        boxes = _joined([boxes.take(is_open), measured(_halves(boxes.take(chosen)))])
+        count += 2 * len(chosen)
+        budget.spend(
+            _ROUND_WORK + len(targets) * (_GOAL_WORK + 30 * len(is_open)) + boxes.bytes / 4
+        )
 
 
-def _choose(search: Search, boxes: Boxes, is_open: AnyArray, targets: Array) -> Indices:
-    """The worst boxes of each goal, whose middles are also the likeliest to attain more."""
-    most = min(4 + len(is_open) // _ROUND_SHARE, 16 * search.batch + len(is_open) // 200)
-    chosen = [np.zeros(0, dtype=np.int64)]
+def _merged(boxes: Boxes) -> Boxes:
+    """One row with the bounds and the sides that hold in all of `boxes`, or none if they are none."""
+    first = boxes.take(slice(1))
+    if not len(first.axes):
+        return first
+    sides = first.sides * (boxes.sides == first.sides).all(0)
+    return first._replace(sides=sides, bounds=boxes.bounds.max(0, keepdims=True))
+
+
+def _choose(search: Search, boxes: Boxes, is_open: AnyArray, targets: Array, batch: int) -> Indices:
+    """The worst boxes of each goal, which are also the likeliest to attain more."""
+    most = min(4 + len(is_open) // _ROUND_SHARE, 16 * batch + len(is_open) // 100)
+    most = 1 + most // (1 + len(targets) // 8)
+    chosen = []
     for goal, target in enumerate(targets):
         rows = np.flatnonzero(is_open & (boxes.bounds[:, goal] > target))
         chosen.append(rows[np.argsort(-boxes.bounds[rows, goal], kind="stable")[:most]])
-        probed = chosen[-1][:: 1 + len(chosen[-1]) // _PROBES]
-        search.probe(goal, boxes.lower[probed] / 2 + boxes.upper[probed] / 2)
+        if search.probe:
+            search.probe(goal, boxes.lower[chosen[-1]], boxes.upper[chosen[-1]])
     return np.unique(np.concatenate(chosen))
 
 
@@ -102,28 +127,23 @@ def _halves(boxes: Boxes) -> Boxes:
     return halves
 
 
-def _measured(search: Search, boxes: Boxes, sides: Array, budget: Budget, pool: Executor) -> Boxes:
-    targets = search.targets()
-
-    def task(first: int) -> tuple[Boxes, int]:
-        part = boxes.take(slice(first, first + search.batch))
-        if budget.is_timed and budget.is_spent:
-            return part, 0
-        with np.errstate(all="ignore"):
-            found = search.measure(part, part.bounds > targets)
-            axes = _best_axes(part, found.blame, sides)
-        bounds = np.fmin(part.bounds, found.bounds)
-        return Boxes(part.lower, part.upper, found.sides, bounds, axes), found.work
-
-    parts, works = zip(*pool.map(task, range(0, len(boxes.axes), search.batch)), strict=True)
-    budget.spend(sum(works))
-    return _joined(list(parts))
+def _measure(
+    search: Search, boxes: Boxes, targets: Array, lengths: Array, budget: Budget
+) -> tuple[Boxes, int]:
+    """Once time is up, boxes keep what their parents knew."""
+    if budget.is_timed and budget.is_spent:
+        return boxes, 0
+    with np.errstate(all="ignore"):
+        found = search.measure(boxes, boxes.bounds > targets)
+        axes = _best_axes(boxes, found.blame, lengths)
+    bounds = np.fmin(boxes.bounds, found.bounds)
+    return Boxes(boxes.lower, boxes.upper, found.sides, bounds, axes), found.work
 
 
-def _best_axes(boxes: Boxes, blame: Array, sides: Array) -> Indices:
+def _best_axes(boxes: Boxes, blame: Array, whole: Array) -> Indices:
     """The input with the most blame. A mild preference for long sides keeps any from starving."""
     middles = boxes.lower / 2 + boxes.upper / 2
-    lengths = np.nan_to_num((boxes.upper - boxes.lower) / sides)
+    lengths = np.nan_to_num((boxes.upper - boxes.lower) / whole)
     # Where nothing is known, as when the bounds are infinite, the longest side is halved.
     blame = np.where(blame.any(1, keepdims=True), blame, 1.0)
     scores = blame * np.sqrt(np.sqrt(np.sqrt(lengths)))

@@ -91,14 +91,14 @@ def bound_level(
     last: int,
     boxes: AnyArray,
     width: float,
-    everything: bool,
+    wanted: AnyArray,
     allowance: int,
     scratch: Scratch,
     blame: Array,
 ) -> int:
     """Tightens the units from `first` to `last` in each row of `boxes`, and returns the work done.
 
-    Unless `everything` is set, a unit that is linear over its box keeps the bounds that it has.
+    Unless it is `wanted`, a unit that is linear over its box keeps the bounds that it has.
     Substitution ends before a box has used its `allowance`. Relus stand for every softrelu up to
     `width`. `blame` adds up, for each input, its share in the arguments that remain open.
     """
@@ -108,9 +108,9 @@ def bound_level(
         units, count, work = boxes[box], 0, 0
         for index in range(first, last):
             kind = table.kinds[index]
-            if kind != Kind.SOURCE and (everything or _is_open(kind, units[index], width)):
+            if kind != Kind.SOURCE and (wanted[index] or _is_open(kind, units[index], width)):
                 work += _add_intervals(table, units, index)
-                if everything or _is_open(kind, units[index], width):
+                if wanted[index] or _is_open(kind, units[index], width):
                     pending[count] = index
                     count += 1
         for at in range(0, count, LANES // 2):
