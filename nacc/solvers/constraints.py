@@ -23,6 +23,8 @@ from nacc.solvers.ledger import Ledger
 from nacc.solvers.penalties import Gauge, Sample
 
 MOST_ROUNDS, MOST_TRIMS = 60, 4
+# Rounds leave some of the budget, so that one which is cut short can still be made feasible.
+ROUND_SHARE, MOST_CUTS = 0.7, 4
 # A weight starts at this multiple of the one that would just balance the objective's slope.
 FIRST_MARGIN = 2.0
 # A weight is cut to MARGIN times its need once it is over SURPLUS times that need.
@@ -70,7 +72,7 @@ class _Search:
         self.next_fence = FIRST_FENCE * self.size
         self.futile_growth = 1.0
         self.least_shortfall = math.inf
-        self.trims = 0
+        self.trims = self.cuts = 0
         self.certified: Solution | None = None
 
     def run(self) -> Solution:
@@ -97,8 +99,9 @@ class _Search:
             program = _Fenced(**parts, fence=Region(next(sides), next(sides), self.start))
         # Heavy weights that only test for feasibility would ask for more digits than there are.
         epsilon = self.options.epsilon * max(1.0, self.futile_growth / LARGEST_RAISE)
+        share = ROUND_SHARE if self.cuts < MOST_CUTS else 1.0
         solution = self.ledger.run(
-            minimize_program, program, start=self.start, delta=self.delta, epsilon=epsilon
+            minimize_program, program, share, start=self.start, delta=self.delta, epsilon=epsilon
         )
         return replace(solution, penalty_weights=self.weights)
 
@@ -116,8 +119,10 @@ class _Search:
             return "unbounded"
         self.seen.append(sample)
         self.start = sample.x
-        if solution.status in ("budget", "interrupted", "unbounded"):
+        if solution.status in ("interrupted", "unbounded"):
             return solution.status
+        if solution.status == "budget":
+            return self._resume(violated)
         if at_fence:
             self.next_fence *= FENCE_RATIO
             self.fence = self.next_fence if self.next_fence < FAR * self.size else math.inf
@@ -132,6 +137,17 @@ class _Search:
             self.delta = self.options.feasibility / (2 * float(slopes[violated].max()))
             return None
         return self._raise_weights(violated, self._shortfall(sample))
+
+    def _resume(self, violated: NDArray[np.bool_]) -> Status | None:
+        """After a round that was cut short. As the budget runs out, feasibility counts for more."""
+        ledger = self.ledger
+        if ledger.options.max_calls is None and ledger.options.time_limit is None:
+            # The round met the solver's own limit, which each further round would have afresh.
+            ledger.options = replace(ledger.options, max_calls=int(ledger.calls / ROUND_SHARE))
+        self.cuts += 1
+        if violated.any():
+            self.weights = self.weights * np.where(violated, FIRST_RAISE, 1) * 2 ** (self.cuts - 1)
+        return "budget" if self.cuts > MOST_CUTS else None
 
     def _shortfall(self, sample: Sample) -> float:
         """The sum of the violations, each in units of x."""

@@ -46,13 +46,15 @@ class Ledger:
             return "budget"
         return None
 
-    def run(self, method: Method, program: Program, /, **changes: Any) -> Solution:
-        """Runs the method, with changed options, on what is left of the budget."""
+    def run(
+        self, method: Method, program: Program, /, share: float = 1.0, **changes: Any
+    ) -> Solution:
+        """Runs the method, with changed options, on a share of what is left of the budget."""
         options, began = replace(self.options, **changes), self.seconds
         if options.max_calls is not None:
-            options = replace(options, max_calls=max(1, options.max_calls - self.calls))
+            options = replace(options, max_calls=max(1, math.ceil(share * self.calls_left)))
         if options.time_limit is not None:
-            options = replace(options, time_limit=max(1e-9, options.time_limit - began))
+            options = replace(options, time_limit=max(1e-9, share * (options.time_limit - began)))
         monitor = replace(
             self.monitor,
             callback=self._in_totals(self.monitor.callback),

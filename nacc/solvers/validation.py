@@ -25,7 +25,9 @@ def resolved(program: Program, options: Options) -> Options:
     if options.start is not None:
         start = program.point(options.start)
         outside = ~(np.isfinite(start) & (lower <= start) & (start <= upper))
-        for variable, faults in zip(program.variables, program.split(outside.astype(float)), strict=True):
+        for variable, faults in zip(
+            program.variables, program.split(outside.astype(float)), strict=True
+        ):
             if faults.any():
                 raise NaccError(
                     f"the given start of {variable.name} is outside its box, or not finite",

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+import nacc
+
+
+@pytest.mark.parametrize(
+    ("text", "minimum"),
+    [
+        ("input x[2]\nrequire x @ x <= 2\noutput sum(x)", -2),
+        ("input x[2]\nrequire 1e-3 * x >= [1e-3, 2e-3]\noutput 100 * sum(x)", 300),
+        ("input x[2]\nrequire 1e4 * sum(x) == 1e4\noutput x @ x", 0.5),
+        # The start is a stationary point of the penalty, whatever its weight.
+        ("input x[3]\nrequire x @ x == 1\noutput sum(abs(x))", 1),
+        # These penalties are unbounded below, whatever their weight.
+        ("input x = 0.5\nrequire abs(x) <= 2\noutput -x ** 3", -8),
+        ("input x[2] in [0, inf] = 0.1\nrequire sum(x) <= 20\noutput -x[0] * x[1]", -100),
+        # Nearly parallel constraints need multipliers far above the objective's slope.
+        (
+            "input x[2]\nrequire x[1] >= x[0] / 1e3\nrequire 1e3 * x[1] <= 2 - x[0]\noutput -x[0]",
+            -1,
+        ),
+        ("input x[2]\nrequire x[0] - 2 * x[1] == 3\noutput 0 * x[0]", 0),
+        ("input x[2]\nrequire x <= 5\noutput sum(abs(x - 1))", 0),
+    ],
+)
+def test_small_problems_are_certified_at_their_minimum(text, minimum):
+    circuit = nacc.parse(text)
+    result = circuit.solve()
+    assert result.status == "certified"
+    assert result.violation <= 1e-6
+    assert result.fun == pytest.approx(minimum, rel=2e-3, abs=2e-4)
+    assert result.fun == circuit.compile().value(result.x)
+    assert (result.delta, result.epsilon) == (1e-4, 1e-4)
+    assert circuit.verify(result).valid
+
+
+def test_weights_end_near_the_multipliers():
+    """The objective is a thousand times steeper at the start than at the answer, where it is 2."""
+    result = nacc.parse("input x = 1000\nrequire x >= 1\noutput x ** 2").solve()
+    assert result.certified
+    assert 2 <= result.penalty_weights[0] <= 20
+
+
+def test_the_tolerance_can_be_tightened():
+    result = nacc.parse("input x[3]\nrequire x @ x == 2\noutput sum(x)").solve(feasibility=1e-10)
+    assert result.certified
+    assert abs(result.x @ result.x - 2) <= 1e-10
+
+
+@pytest.mark.parametrize(
+    ("lines", "blamed"),
+    [
+        ("require x[0] <= 9\nrequire x @ x <= -1", "the constraint on line 3"),
+        ("require x >= [0, 11]", r"element [1] of the constraint on line 2"),
+        ("require x[0] >= 1\nrequire x[0] <= 0", "the constraint on line"),
+    ],
+)
+def test_infeasible_constraints_are_named(lines, blamed):
+    result = nacc.parse(f"input x[2] in [-10, 10]\n{lines}\noutput sum(x)").solve()
+    assert (result.status, result.success) == ("infeasible", False)
+    assert blamed in result.message
+    assert result.violation >= 0.49
+
+
+def test_a_feasible_set_far_from_the_start_is_reached():
+    result = nacc.parse("input x\nrequire x == 100\noutput -x ** 3").solve()
+    assert result.certified
+    assert result.x[0] == pytest.approx(100, abs=1e-6)
+
+
+def test_a_weight_that_starts_far_too_heavy_is_cut():
+    result = nacc.parse("input x = -30\nrequire exp(x) >= 2\noutput x").solve()
+    assert result.certified
+    assert 0.5 <= result.penalty_weights[0] <= 5
+
+
+def test_an_objective_that_falls_without_bound_on_the_feasible_set():
+    result = nacc.parse("input x[2]\nrequire x[0] == 2 * x[1]\noutput -sum(x)").solve()
+    assert result.status == "unbounded"
+    assert result.violation <= 1e-6
+
+
+def test_rounds_share_the_budget_and_the_callback():
+    circuit = nacc.parse("input x = 1000\nrequire x >= 1\noutput x ** 2")
+    seen = []
+    whole = circuit.solve(callback=seen.append)
+    assert np.all(np.diff([progress.nfev for progress in seen]) >= 0)
+    assert seen[-1].nfev <= whole.nfev == whole.history[-1, 0]
+    cut = circuit.solve(max_calls=3)
+    assert cut.status == "budget"
+    assert cut.nfev <= 3
+    assert circuit.solve(callback=lambda _: True).status == "interrupted"

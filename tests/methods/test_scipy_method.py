@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from scipy.optimize import Bounds, OptimizeResult, OptimizeWarning, minimize, rosen, rosen_der
+
+import nacc
+
+CENTRE = np.array([1.0, -2.0, 3.0])
+
+
+def distance(x, centre=CENTRE):
+    return np.abs(x - centre).sum(), np.sign(x - centre)
+
+
+def run(fun=distance, jac=True, **keywords):
+    return minimize(fun, np.zeros(3), jac=jac, method=nacc.minimize, **keywords)
+
+
+def test_a_black_box_is_solved_and_not_certified():
+    result = run(args=(2 * CENTRE,), tol=1e-8)
+    assert isinstance(result, OptimizeResult)
+    assert (result.success, result.status, result.certified) == (True, 0, False)
+    assert "cannot be certified" in result.message
+    np.testing.assert_allclose(result.x, 2 * CENTRE, atol=1e-8)
+
+
+@pytest.mark.parametrize("jac", [rosen_der, None, "2-point"])
+def test_every_form_of_gradient(jac):
+    calls = []
+    result = run(lambda x: calls.append(x) or rosen(x), jac)
+    np.testing.assert_allclose(result.x, 1, atol=1e-3)
+    assert result.nfev == len(calls)
+
+
+@pytest.mark.parametrize(
+    "bounds", [[(2, None), (None, None), (-1, 1)], Bounds([2, -np.inf, -1], [np.inf, np.inf, 1])]
+)
+@pytest.mark.parametrize("jac", [True, None])
+def test_no_call_leaves_the_bounds(bounds, jac):
+    def guarded(x):
+        assert x[0] >= 2
+        assert abs(x[2]) <= 1
+        return distance(x) if jac else distance(x)[0]
+
+    np.testing.assert_allclose(run(guarded, jac, bounds=bounds).x, [2, -2, 1], atol=1e-3)
+
+
+def test_both_forms_of_callback():
+    points = []
+    assert run(callback=points.append).success
+    assert points[0].shape == (3,)
+
+    def impatient(intermediate_result):
+        assert intermediate_result.fun == distance(intermediate_result.x)[0]
+        raise StopIteration
+
+    stopped = run(callback=impatient)
+    assert (stopped.success, stopped.status, stopped.nit) == (False, 99, 1)
+
+
+def test_limits():
+    assert run(options={"maxiter": 2}).nit == 2
+    cut = run(rosen, None, options={"maxfev": 21})
+    assert (cut.success, cut.status, cut.nfev) == (False, 1, 20)
+
+
+def test_nothing_is_silently_ignored():
+    with pytest.raises(nacc.NaccError, match="no constraints"):
+        run(constraints={"type": "eq", "fun": np.sum})
+    with pytest.raises(nacc.NaccError, match="bounds do not fit"):
+        run(bounds=[(0, 1)] * 2)
+    with pytest.warns(OptimizeWarning, match="Unknown solver options: gtol"):
+        run(options={"gtol": 1})
+    with pytest.warns(RuntimeWarning, match="Hessian"):
+        run(hess=np.diag)
+
+
+def test_the_functions_own_error_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        run(lambda x: distance(x) if not x.any() else 1 / 0)
