@@ -13,7 +13,7 @@ import pytest
 from nacc.cli import run
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/tutorial.md", "docs/command-line.md", "docs/api.md"]
+PAGES = ["README.md", "docs/tutorial.md", "docs/command-line.md", "docs/api.md", "docs/rules.md"]
 # These lines set up a clone, which the tests are already running in.
 SETTING_UP = re.compile(r"^(make|git|cd|source|pip|\.venv/bin/pip) .*$", re.MULTILINE)
 
@@ -44,7 +44,10 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
             exec(compile(block, page, "exec"), namespace)
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize(
+    "page", ["README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
+)
 def test_the_links_on_a_page_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", (ROOT / page).read_text())
+    prose = re.sub(r"```.*?```|`.*?`", "", (ROOT / page).read_text(), flags=re.DOTALL)
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose)
     assert [each for each in targets if not ((ROOT / page).parent / each).exists()] == []

@@ -27,7 +27,7 @@ _MODULE = '''\
 """A compiled circuit, written by `nacc compile`.
 
 value(x) and value_and_grad(x) take a flat point, such as `start`. jitted is value_and_grad for
-@njit code. `circuit` is a nacc.Circuit: circuit.compile(smoothing=1e-3) gives the softrelu variant.
+@njit code. `circuit` is a nacc.Circuit, which can solve, analyze or compile the other variant.
 """
 
 from nacc.api import restore
@@ -36,15 +36,15 @@ circuit = restore(
 {literals}
 )
 dimension, start = circuit.dimension, circuit.start
-kernel = circuit.compile()
+kernel = circuit.compile(smoothing={smoothing!r})
 value, value_and_grad, jitted = kernel.value, kernel.value_and_grad, kernel.jitted
 '''
 
 
-def module_text(program: Program) -> str:
+def module_text(program: Program, smoothing: float = 0.0) -> str:
     text = json.dumps(_describe(program), separators=(",", ":"))
     lines = (f"    {text[at : at + _LINE]!a}" for at in range(0, len(text), _LINE))
-    return _MODULE.format(literals="\n".join(lines))
+    return _MODULE.format(literals="\n".join(lines), smoothing=float(smoothing))
 
 
 def _describe(program: Program) -> dict[str, Any]:

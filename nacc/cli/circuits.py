@@ -30,7 +30,7 @@ _strict_option = click.option(
 @click.option("-o", "--output", type=PATH, help="Write a Python module, or the emitted stage.")
 @click.option("--emit", type=click.Choice(["nac", "dot", "llvm"]), help="Print this stage.")
 @click.option(
-    "--smoothing", default=0.0, metavar="WIDTH", help="With --emit llvm, the softrelu variant."
+    "--smoothing", default=0.0, metavar="WIDTH", help="Write or emit the softrelu variant."
 )
 def compile_(
     invocation: Invocation, strict: bool, output: str | None, emit: str | None, smoothing: float
@@ -43,7 +43,7 @@ def compile_(
     facts = _stage(circuit, emit, smoothing) if emit else _summary(invocation, smoothing or _WIDTH)
     written = output is not None and not refused
     if output is not None and written:
-        write_text(output, facts["text"] if emit else module_text(circuit.program))
+        write_text(output, facts["text"] if emit else module_text(circuit.program, smoothing))
     if invocation.as_json:
         out.say_json(rules.as_dict() | facts)
     elif not emit:

@@ -187,6 +187,8 @@ class _Solve:
             out.say(f"\nWrote {' and '.join(paths)}.")
         if self._output and result.status in ("interrupted", "budget"):
             out.say(f"Add --start {self._output} to go on from here.")
+        elif not self._output and result.x.size > out.SHOWN_ELEMENTS:
+            out.say("\nAdd -o result.npz to keep the whole answer for `nacc show`.")
 
     def _write(self, result: Result) -> None:
         if self._output is not None:

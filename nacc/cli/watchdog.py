@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from nacc.cli.output import INTERRUPTED
+from nacc.cli.output import INTERRUPTED, console
 
 _GRACE_SECONDS = 0.7
 _last_words: list[Callable[[], object]] = []
@@ -62,6 +62,7 @@ def _watch(receiver: socket.socket) -> None:
     time.sleep(_GRACE_SECONDS)
     _leaving.acquire()
     try:
+        console(stderr=True).show_cursor()
         _last_words[0]()
     finally:
         _exit_now()

@@ -21,9 +21,10 @@ from nacc.graph.node import Array
 
 FORMAT = 1
 # nacc does not compress, so only a file that was saved again can unpack to more than its size.
-LARGEST_EXPANSION = 64 << 20
+_ALLOWANCE_BYTES = 8 << 20
 _LARGEST_HEADER = 1024
 _LONGEST_TEXT = 1 << 20
+_ADVICE = "Name a file that `nacc solve -o` wrote."
 _VARIABLE_PREFIX = "var/"
 _REQUIRED = ("x", "fun", "delta", "epsilon", "points", "weights", "circuit")
 _VECTORS = {"x": 1, "points": 2, "weights": 1, "penalty_weights": 1}
@@ -73,7 +74,7 @@ def read_record(path: str | os.PathLike[str]) -> Record:
     except OSError as error:
         raise NaccError(
             f"cannot read {os.fspath(path)}: {str(error.strerror or error).lower()}",
-            "Name a file that `nacc solve -o` wrote.",
+            _ADVICE,
         ) from None
 
 
@@ -100,13 +101,13 @@ def decode_record(file: IO[bytes], name: str) -> Record:
 def _damaged(name: str, error: Exception) -> NaccError:
     return NaccError(
         f"{name} is not a result file, or is damaged: {str(error)[:200] or type(error).__name__}",
-        "Name a file that `nacc solve -o` wrote.",
+        _ADVICE,
     )
 
 
 def _unpack(file: IO[bytes]) -> dict[str, NDArray[Any]]:
     """Every array's claimed size is checked against the file's own before it is allocated."""
-    room = file.seek(0, os.SEEK_END) + LARGEST_EXPANSION
+    room = 2 * file.seek(0, os.SEEK_END) + _ALLOWANCE_BYTES
     wanted = {"format", *(each.name for each in fields(Record))}
     arrays = {}
     with zipfile.ZipFile(file) as archive:

@@ -113,9 +113,10 @@ def rebuild(
     program: Program, objective: Expression, arrays: Mapping[str, Array]
 ) -> tuple[Program, Expression]:
     """The program and its objective, as they would have been built on these arrays."""
-    bound = {**program.given, **{program.data[name]: array for name, array in arrays.items()}}
+    # All the data are declared anew, since a fingerprint depends on their order.
     leaves = {
-        node: _stand_in(name, bound[node]) for name, node in program.data.items() if node in bound
+        node: _stand_in(name, arrays.get(name, program.values([node])[0]))
+        for name, node in program.data.items()
     }
     for variable in program.variables:
         if isinstance(variable.start, Draw) and leaves.keys() & ordered(variable.start[1:]):
@@ -213,38 +214,36 @@ class Prediction:
             (array,) = self._program.values([node])
             doubled = np.concatenate([array, array]) if array.ndim else array
             return _Trace(_stand_in(self._names[node], doubled), has_rows=bool(array.ndim))
-        traces = [
-            self._traces[id(each)] for each in _inputs(expression) if id(each) in self._traces
-        ]
+        traces = self._traces_of_inputs(expression)
         if not traces or isinstance(node, Variable):
             return None
-        doubled_inputs = {
-            id(each): self._traces[id(each)].expression
-            for each in _inputs(expression)
-            if id(each) in self._traces
-        }
-        result = self._again(expression, doubled_inputs)
+        result = self._again(expression, {key: trace.expression for key, trace in traces.items()})
         if result.shape != expression.shape:
             return _Trace(result, has_rows=True)
         if build.constant_value(result.node) is not None:
             return _Trace(result, has_rows=False, is_count=True)
-        if all(trace.is_count for trace in traces):
+        if all(trace.is_count for trace in traces.values()):
             return None
-        is_statistic = not node.varies and any(trace.has_rows for trace in traces)
+        is_statistic = not node.varies and any(trace.has_rows for trace in traces.values())
         return None if is_statistic else _Trace(result, has_rows=False)
+
+    def _traces_of_inputs(self, expression: Expression) -> dict[int, _Trace]:
+        keys = map(id, _inputs(expression))
+        return {key: self._traces[key] for key in keys if key in self._traces}
 
     def _again(self, expression: Expression, fresh: Mapping[int, Expression]) -> Expression:
         """Repeats one call. A row's value must not depend on how many rows come with it, so
         arithmetic on rows sees the training count, while a total over them sees the new one.
         """
         assert expression.recipe
-        traces = [self._traces.get(id(each)) for each in _inputs(expression)]
+        traces = self._traces_of_inputs(expression)
         keeps_counts = expression.recipe.function in _ARITHMETIC and any(
-            trace.has_rows for trace in traces if trace
+            trace.has_rows for trace in traces.values()
         )
 
         def current(each: Expression) -> Expression:
-            if id(each) in fresh and not (keeps_counts and self._traces[id(each)].is_count):
+            is_kept = keeps_counts and id(each) in traces and traces[id(each)].is_count
+            if id(each) in fresh and not is_kept:
                 each = fresh[id(each)]
             # Training passed the check on broadcasts, which a new length might fail by chance.
             return Expression(each.node, boolean=each.boolean, spread=True)

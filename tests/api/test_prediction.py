@@ -153,6 +153,23 @@ def test_an_expression_follows_its_circuit_through_rebuilds():
     assert circuit.value(residual, [4], new={"y": [9]}).tolist() == [-5]
 
 
+def test_a_rebuilt_circuit_has_the_fingerprint_of_a_fresh_one():
+    def fit(values):
+        y, weight = nacc.data("y", values), nacc.data("weight", 2)
+        return nacc.Circuit(weight * nacc.mean(abs(nacc.input("c", lower=nacc.min(y)) - y)))
+
+    assert fit([1, 2]).with_data(y=[3, 4, 5]).fingerprint == fit([3, 4, 5]).fingerprint
+
+
+def test_later_changes_to_arguments_do_not_reach_a_circuit():
+    scales, parts = np.ones(COLUMNS), [nacc.data("X", X) * nacc.input("w", COLUMNS)]
+    value = nacc.concat(parts, axis=1) @ scales
+    scales[:] = 0
+    parts[0] = 2 * parts[0]
+    circuit = nacc.Circuit(nacc.sum(value))
+    np.testing.assert_allclose(circuit.value(value, W, new={"X": X[:2]}), X[:2] @ W)
+
+
 def test_a_mask_may_select_another_number_of_rows():
     circuit = nacc.parse("data y = [1, 2, 3]\ninput c\noutput sum(abs(c - y[y > 1]))")
     assert circuit.with_data(y=[4, 5, 6]).compile().value([0]) == 15

@@ -1,5 +1,7 @@
 """Each command from end to end, on problems whose answers are known."""
 
+import errno
+import os
 import runpy
 import shutil
 import subprocess
@@ -93,7 +95,7 @@ def test_eval_at_a_point(nacc, text):
 
 def test_a_solve_without_success_still_writes_and_goes_on(nacc):
     first = nacc("solve diabetes_linear.nac --max-calls 5 -o r.npz --json")
-    assert (first.status, first.json["status"], first.json["gradient_norm"]) == (1, "budget", None)
+    assert (first.status, first.json["status"], first.json["certified"]) == (1, "budget", False)
     assert nacc("verify diabetes_linear.nac r.npz").status == 1
     evaluated = nacc("eval diabetes_linear.nac --at r.npz --json")
     assert evaluated.json["value"] == first.json["fun"]
@@ -104,6 +106,7 @@ def test_pisgd_takes_its_options(nacc):
     line = "solve diabetes_linear.nac --method pisgd --steps 70 --batch 3 --step-size 0.01 --json"
     assert nacc(f"{line} --plan").json == nacc(line).json["details"]["plan"]
     assert (nacc(line).json["status"], nacc(line).json["nfev"]) == ("finished", 210)
+    assert nacc(line).json["gradient_norm"] is None
     assert nacc(f"{line} --polish").json["certified"]
 
 
@@ -112,6 +115,39 @@ def test_pisgd_takes_its_options(nacc):
 )
 def test_a_stage_is_emitted(nacc, stage, mark):
     assert mark in nacc(f"compile boxed.nac --emit {stage}").out
+
+
+def test_a_module_may_be_the_softrelu_variant(nacc):
+    nacc("compile boxed.nac --smoothing 2 -o net.py")
+    module, smooth = runpy.run_path("net.py"), nacc("eval boxed.nac --smoothing 2 --json").json
+    assert (
+        module["value"](module["start"])
+        == smooth["value"]
+        > nacc("eval boxed.nac --json").json["value"]
+    )
+
+
+def test_show_refuses_a_result_of_other_data_and_spares_its_inputs(nacc):
+    lines = Path("data/diabetes.csv").read_text().splitlines(keepends=True)
+    Path("part.csv").write_text("".join(lines[:99]))
+    nacc("solve diabetes_linear.nac --data X=part.csv --max-calls 3 -o r.npz")
+    refused = nacc("show diabetes_linear.nac r.npz X")
+    assert (refused.status, "--data X=part.csv" in refused.err) == (2, True)
+    line = "show diabetes_linear.nac r.npz X --data X=part.csv"
+    assert len(nacc(line).out.splitlines()) == 98
+    assert "is an input" in nacc(f"{line} -o part.csv").err
+
+
+def test_an_answer_is_printed_though_the_disk_is_full(nacc, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    Path("r.npz").write_text("earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    solved = nacc("solve boxed.nac -o r.npz --json")
+    assert (solved.status, solved.json["fun"]) == (2, pytest.approx(0.3, abs=1e-4))
+    assert "no space" in solved.json["error"]["message"]
+    assert Path("r.npz").read_text() == "earlier"
 
 
 def test_a_compiled_module_stands_alone(nacc):

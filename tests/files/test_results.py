@@ -70,7 +70,7 @@ def test_a_bad_member_is_refused(member, content, complaint):
 
 
 def test_many_members_share_one_allowance():
-    zeros = npy_bytes(np.zeros(1 << 20))
+    zeros = npy_bytes(np.zeros(1 << 17))
     with pytest.raises(NaccError, match="far larger than the file"):
         decode(archive(MEMBERS | {f"var/{k}.npy": zeros for k in range(9)}, zipfile.ZIP_DEFLATED))
 
