@@ -23,6 +23,7 @@ from nacc.graph.node import Array
 _OPENING_ROWS = 100
 # Below this many characters, importing Arrow takes longer than reading without it.
 _ARROW_CHARACTERS = 1 << 21
+_TOTAL = re.compile(r"(?i)(?:(?:grand |sub)?totals?|sum|summe|gesamt|mean|average):?")
 _COMMA_NUMERAL = re.compile(r"[-+\u2212]?\d+(?:\.\d{3})*(?:,\d+)?(?:[eE][-+]?\d+)?")
 
 
@@ -94,9 +95,24 @@ class DelimitedTable(Table):
                 "Remove it or write names for the one, or write 0.0 in place of 0 for the other.",
             )
 
+    def _refuse_totals(self) -> None:
+        """A last row that is labelled Total would pass for data where its label is not read."""
+        text = self._text.rstrip(f"\n {self._delimiter}")
+        cells = text[text.rfind("\n") + 1 :].split(self._delimiter)
+        labels = {cell.strip(' "') for cell in cells if _TOTAL.fullmatch(cell.strip(' "'))}
+        line = text.count("\n") + 1 if labels else 0
+        above = [row.cells for row in self._opening if row.line < line]
+        # A word that other rows have too is a category.
+        if above and (new := labels - {cell.strip() for cells in above for cell in cells}):
+            raise NaccError(
+                f"{self.path}, row {line}: {min(new)!r} marks this as a summary of the other rows",
+                "Remove the row, or give it another label if it is data.",
+            )
+
     def read(self, positions: list[int]) -> Array:
         if not self._opening:
             raise NaccError(f"{self.path} has no rows of data", "Save the table again.")
+        self._refuse_totals()
         check_size((self._text.count("\n") - self._opening[0].line + 1, len(positions)))
         matrix = self._read_regular(positions) if len(self._text) > _ARROW_CHARACTERS else None
         return self._read_any(positions) if matrix is None else matrix
@@ -119,7 +135,9 @@ class DelimitedTable(Table):
             numbers = to_numbers(cells, others, continental=self._delimiter == ";")
         except CellError as error:
             at, column = divmod(error.position, len(positions))
-            if at == 0 and (self.names is None or not holds_values(self._opening[0].cells)):
+            has_digits = any(map(str.isdigit, "".join(cells[: len(positions)])))
+            is_worded = self.names is None or (len(positions) > 1 and not has_digits)
+            if at == 0 and is_worded:
                 error.advice += " A header must be one row, with no numbers in it."
             raise self.cell_error(lines[at], positions[column], error) from None
         return numbers.reshape(len(lines), len(positions))

@@ -45,6 +45,7 @@ def find_delimiter(opening: str) -> str:
     lines = [line for line in re.sub(r'"[^"]*"', "0", opening).split("\n") if line.strip()]
     words = [re.split(r"[\s;,|]+", line.strip()) for line in lines]
     rows = [at for at, each in enumerate(words) if holds_values(each) and not _is_comment(each)]
+    rows = rows or list(range(len(lines)))
     used = [each for each in _DELIMITERS if any(each in lines[at].strip() for at in rows)]
     if used:
         return max(used, key=lambda each: sum(each in line for line in lines))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -45,12 +45,13 @@ def holds_values(cells: Sequence[str]) -> bool:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark of the first cell that can be read in only one way."""
+    return next((mark for _, mark in _telling_cells(cells)), None)
+
+
+def _telling_cells(cells: Iterable[str]) -> Iterator[tuple[str, str]]:
     for cell in (_plain(cell) for cell in cells if "." in cell or "," in cell):
         if not _THOUSANDS_OR_DECIMALS.fullmatch(cell):
-            marks = [mark for mark, numeral in _NUMERALS.items() if numeral.fullmatch(cell)]
-            if marks:
-                return marks[0]
-    return None
+            yield from ((cell, mark) for mark, form in _NUMERALS.items() if form.fullmatch(cell))
 
 
 def to_numbers(
@@ -62,11 +63,18 @@ def to_numbers(
     """
     mark = decimal_mark(cells) or decimal_mark(others) or (None if continental else ".")
     numbers = np.empty(len(cells))
+    grouped = False
     for first in range(0, len(cells), _BATCH):
         batch = cells[first : first + _BATCH]
-        numbers[first : first + _BATCH] = _plain_numbers(batch, mark) or [
-            _number(_plain(cell), mark, at) for at, cell in enumerate(batch, first)
-        ]
+        converted = _plain_numbers(batch, mark)
+        if converted is None:
+            # One cell such as 1,234.5 shows that 12,000 is not a slip for 12.000.
+            grouped = grouped or any({".", ","} <= set(cell) for cell, _ in _telling_cells(batch))
+            converted = [
+                _number(_plain(cell), mark, at, grouped=grouped)
+                for at, cell in enumerate(batch, first)
+            ]
+        numbers[first : first + _BATCH] = converted
     return numbers
 
 
@@ -86,13 +94,12 @@ def _plain(cell: str) -> str:
     return cell.strip().translate(_PLAIN_SIGNS)
 
 
-def _number(cell: str, mark: str | None, position: int) -> float:
-    if _THOUSANDS_OR_DECIMALS.fullmatch(cell) and cell[-4] != mark:
-        whole, part = cell[:-4], cell[-3:]
+def _number(cell: str, mark: str | None, position: int, *, grouped: bool) -> float:
+    if _THOUSANDS_OR_DECIMALS.fullmatch(cell) and cell[-4] != mark and not grouped:
         raise CellError(
             position,
-            f"{cell} may be {whole}{part} or {whole} and {part} thousandths",
-            f"Write {whole}{part} for the one, or {cell}0 for the other.",
+            f"the `{cell[-4]}` in {cell} may separate thousands or decimals",
+            f"Write {cell[:-4]}{cell[-3:]} for the one, or {cell}0 for the other.",
         )
     if _NUMERALS[mark or "."].fullmatch(cell):
         number = float(cell.translate(_NOT_IN_FLOATS[mark or "."]))
@@ -113,5 +120,5 @@ def _number(cell: str, mark: str | None, position: int) -> float:
     raise CellError(
         position,
         f"{cell!r:.40} is not a number",
-        "Correct the cell, or leave a column of text out with drop= or columns=.",
+        "Write a bare number, such as -3.25, or leave the column out with drop= or columns=.",
     )

@@ -63,7 +63,9 @@ def read_text(path: Path, limit: int) -> str:
     )
     text = next(texts, "\0")
     if "\0" in text:
-        raise NaccError(f"{path} is not plain text", "Save it as text, in UTF-8.")
+        raise NaccError(
+            f"{path} is not plain text", "Save it as UTF-8 text, with no null characters."
+        )
     return unix_lines(text)
 
 
