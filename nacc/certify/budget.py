@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from nacc.certify.refusal import UndecidedError
+from nacc.graph.arrays import AnyArray
 
 WORK_LIMIT = 1_000_000
 
 
 class Budget:
-    """One unit is one scalar operand read."""
+    """One unit is one scalar operand read. Another thread may set `interrupt[0]` at any time."""
 
-    def __init__(self) -> None:
+    def __init__(self, interrupt: AnyArray | None = None) -> None:
         self.left = WORK_LIMIT
+        self._interrupt = interrupt
+
+    def check_interrupt(self) -> None:
+        if self._interrupt is not None and self._interrupt[0]:
+            raise InterruptedError
 
     def spend(self, work: int) -> None:
+        self.check_interrupt()
         if work > self.left:
             raise UndecidedError(
                 "is within rounding error of a kink, and the limit on exact arithmetic is spent"

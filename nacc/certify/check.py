@@ -17,6 +17,7 @@ from nacc.certify.gradients import MeanGradient
 from nacc.certify.refusal import UndecidedError
 from nacc.certify.values import enclose_value, worst_violation
 from nacc.graph import penalty
+from nacc.graph.arrays import AnyArray
 from nacc.graph.program import Program
 from nacc.rigorous.blas import one_blas_thread
 from nacc.rigorous.intervals import Interval
@@ -52,11 +53,13 @@ def check_certificate(
     penalty_weights: ArrayLike | None = None,
     feasibility: float = 1e-6,
     threads: int | None = None,
+    interrupt: AnyArray | None = None,
 ) -> Verdict:
     """Proves that x is (delta, epsilon)-stationary, or says why the certificate does not show it.
 
     With constraints, x must meet each within `feasibility`, and be stationary for the objective
     plus the violations times `penalty_weights`. The verdict is the same for any `threads`.
+    Setting `interrupt[0]` ends the check early, with nothing proven.
     """
     unknown = math.inf if program.constraints else 0.0
     try:
@@ -67,19 +70,23 @@ def check_certificate(
         return Verdict(False, delta, epsilon, math.inf, str(error), unknown)
     try:
         with np.errstate(all="ignore"), one_blas_thread():
-            return _judge(program, certificate, threads)
+            return _judge(program, certificate, Budget(interrupt), threads)
+    except InterruptedError:
+        reason = "the check was interrupted"
     except MemoryError:
         reason = "the circuit's arrays are too large for the checker to hold"
-        return Verdict(False, certificate.delta, certificate.epsilon, math.inf, reason, unknown)
+    return Verdict(False, certificate.delta, certificate.epsilon, math.inf, reason, unknown)
 
 
-def _judge(program: Program, certificate: Certificate, threads: int | None) -> Verdict:
+def _judge(
+    program: Program, certificate: Certificate, budget: Budget, threads: int | None
+) -> Verdict:
     violation = 0.0
     if program.constraints:
         worst = worst_violation(program)
         violation = enclose_value(program, worst, certificate.x, certificate.feasibility).upper
         program = penalty.penalized(program, certificate.penalty_weights)
-    norm, refused = _residual_norm(program, certificate, threads)
+    norm, refused = _residual_norm(program, certificate, budget, threads)
     valid = (
         not refused and norm.upper <= certificate.epsilon and violation <= certificate.feasibility
     )
@@ -89,10 +96,9 @@ def _judge(program: Program, certificate: Certificate, threads: int | None) -> V
 
 
 def _residual_norm(
-    program: Program, certificate: Certificate, threads: int | None
+    program: Program, certificate: Certificate, budget: Budget, threads: int | None
 ) -> tuple[Interval, dict[int, str]]:
     x, points, weights, delta, epsilon, *_ = certificate
-    budget = Budget()
     mean = MeanGradient(program, points, weights, budget, threads)
     for at in np.flatnonzero(~geometry.within(x, points, delta)).tolist():
         mean.refused[at] = f"is farther than delta = {delta:g} from x"
@@ -130,10 +136,8 @@ def _reason(
             f"the bound on its violation is {violation!r}"
         )
     # Ends that are neighbouring floats come from exact arithmetic, and hold the norm strictly.
-    if (
-        certificate.epsilon < norm.upper <= math.nextafter(norm.lower, math.inf)
-        or norm.lower > certificate.epsilon
-    ):
+    is_sharp = norm.upper <= math.nextafter(norm.lower, math.inf)
+    if (norm.upper if is_sharp else norm.lower) > certificate.epsilon:
         return f"the gradient norm, {norm.upper!r}, exceeds epsilon = {certificate.epsilon!r}"
     if not norm.upper <= certificate.epsilon:
         return (

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-import bisect
-import itertools
 import math
+from typing import Any
+
+import numpy as np
 
 from nacc.certify.circuit import Circuit
+from nacc.graph.arrays import AnyArray
 from nacc.graph.node import Concat, Contract, Gather, Map, Node, Reduce, Shape, View
 from nacc.graph.strides import dense_strides
 
-Element = tuple[Node, int]
+# A node, and one position in it or an array of them.
+Element = tuple[Node, Any]
 
 
-def sources(circuit: Circuit, node: Node, element: int) -> list[Element]:
-    """A contraction lists all its left factors, then all its right ones."""
+def sources(circuit: Circuit, node: Node, element: Any) -> list[Element]:
+    """A contraction lists all its left factors, then all its right ones.
+
+    `element` may be an array, except in a concatenation.
+    """
     if isinstance(node, Map):
         return [(operand, element) for operand in node.operands]
     first = node.operands[0]
@@ -22,45 +28,50 @@ def sources(circuit: Circuit, node: Node, element: int) -> list[Element]:
         return [(first, node.offset + _position(element, node.shape, node.strides))]
     if isinstance(node, Gather):
         width = math.prod(first.shape[1:])
-        row = int(circuit.fixed[node.operands[1]].flat[element // width])
+        row = circuit.fixed[node.operands[1]].flat[element // width].astype(np.intp)
         return [(first, row * width + element % width)]
     if isinstance(node, Concat):
-        return [_joined(node, element)]
+        at, position = concat_sources(node, element)
+        return [(node.operands[at], position)]
     if isinstance(node, Reduce):
-        kept = [axis for axis in range(len(first.shape)) if axis not in node.axes]
-        strides = dense_strides(first.shape)
-        start = _position(element, node.shape, tuple(strides[axis] for axis in kept))
-        return _walk(first, start, [(first.shape[axis], strides[axis]) for axis in node.axes])
+        return [(first, entry) for entry in np.moveaxis(reduced_entries(node, element), -1, 0)]
     assert isinstance(node, Contract)
     return _factors(node, 0, element) + _factors(node, 1, element)
 
 
-def _position(element: int, shape: Shape, strides: Shape) -> int:
-    position = 0
+def reduced_entries(node: Reduce, element: Any) -> AnyArray:
+    """The operand's elements that each element reduces, along a new last axis."""
+    shape = node.operands[0].shape
+    strides = dense_strides(shape)
+    kept = tuple(stride for axis, stride in enumerate(strides) if axis not in node.axes)
+    lengths, steps = (tuple(each[axis] for axis in node.axes) for each in (shape, strides))
+    within = _position(np.arange(math.prod(lengths)), lengths, steps)
+    return np.asarray(np.add.outer(_position(element, node.shape, kept), within))
+
+
+def _position(element: Any, shape: Shape, strides: Shape) -> Any:
+    position = 0 * element
     for length, stride in zip(reversed(shape), reversed(strides), strict=True):
         element, index = divmod(element, length)
-        position += index * stride
+        position = position + index * stride
     return position
 
 
-def _walk(node: Node, start: int, axes: list[tuple[int, int]]) -> list[Element]:
-    positions = [start]
-    for length, stride in axes:
-        positions = [position + step * stride for position in positions for step in range(length)]
-    return [(node, position) for position in positions]
-
-
-def _factors(node: Contract, at: int, element: int) -> list[Element]:
+def _factors(node: Contract, at: int, element: Any) -> list[Element]:
     operand, kept = node.operands[at], node.labels[2]
     strides = dict(zip(node.labels[at], dense_strides(operand.shape), strict=True))
-    start = _position(element, node.shape, tuple(strides.get(label, 0) for label in kept))
-    summed = [label for label in node.labels[0] if label not in kept]
-    return _walk(operand, start, [(node.lengths[label], strides[label]) for label in summed])
+    positions = [_position(element, node.shape, tuple(strides.get(label, 0) for label in kept))]
+    for label in node.labels[0]:
+        if label not in kept:
+            steps = [step * strides[label] for step in range(node.lengths[label])]
+            positions = [position + step for position in positions for step in steps]
+    return [(operand, position) for position in positions]
 
 
-def _joined(node: Concat, element: int) -> Element:
+def concat_sources(node: Concat, element: Any) -> tuple[Any, Any]:
+    """The number of the operand that holds each element, and the position there."""
     width = math.prod(node.shape[node.axis + 1 :])
-    starts = [0, *itertools.accumulate(part.shape[node.axis] * width for part in node.operands)]
+    starts = np.cumsum([0, *(part.shape[node.axis] * width for part in node.operands)])
     row, column = divmod(element, starts[-1])
-    at = bisect.bisect_right(starts, column) - 1
-    return node.operands[at], row * (starts[at + 1] - starts[at]) + column - starts[at]
+    at = np.searchsorted(starts, column, side="right") - 1
+    return at, row * (starts[at + 1] - starts[at]) + column - starts[at]

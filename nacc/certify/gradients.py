@@ -35,14 +35,14 @@ _MOST_THREADS = 4
 _THREADED_ARRAY = 1 << 13
 
 
-def new_tape(circuit: Circuit, point: Array, budget: Budget) -> Tape:
+def _new_tape(circuit: Circuit, point: Array, budget: Budget) -> Tape:
     from nacc.certify.tape import Tape  # Importing flint is slow, and few checks need it.
 
     return Tape(circuit, point, budget)
 
 
 class MeanGradient:
-    """`refused` says, for each point that failed, why. `interval` means something if none did."""
+    """`refused` says, for each point that failed, why. An enclosure holds only if none did."""
 
     def __init__(
         self, program: Program, points: Array, weights: Array, budget: Budget, threads: int | None
@@ -106,7 +106,7 @@ class MeanGradient:
             ties = Ties(sweep, memory)
             for at in np.flatnonzero(ties.doubtful_points()).tolist():
                 try:
-                    ties.settle(at, new_tape(circuit, sweep.points[at], self._budget))
+                    ties.settle(at, _new_tape(circuit, sweep.points[at], self._budget))
                 except UndecidedError as error:
                     errors[at] = error
             self._add(self._share_of(sweep, group, np.isin(np.arange(len(group)), list(errors))))
@@ -120,13 +120,11 @@ class MeanGradient:
             self._exact_point(circuit, int(group[at]), reason)
 
     def _exact_point(self, circuit: Circuit, index: int, reason: UndecidedError) -> None:
-        affordable = min(
-            self._budget.left, _SMALL_CIRCUIT if isinstance(reason, KinkError) else math.inf
-        )
+        worth = _SMALL_CIRCUIT if isinstance(reason, KinkError) else math.inf
         try:
-            if circuit.work > affordable:
+            if circuit.work > min(worth, self._budget.left):
                 raise reason
-            gradient = new_tape(circuit, self._points[index], self._budget).gradient()
+            gradient = _new_tape(circuit, self._points[index], self._budget).gradient()
         except UndecidedError as error:
             self.refused[index] = str(error)
             return
@@ -147,14 +145,14 @@ class MeanGradient:
         if failed.all():
             return None
         middle, radius = np.zeros((2, self._program.dimension))
-        for variable, ball in sweep.gradient(
-            self._weights(sweep.arithmetic, group, failed)
-        ).items():
+        weights = self._weights(sweep.arithmetic, group, failed)
+        for variable, ball in sweep.gradient(weights).items():
             sweep.circuit.part(variable, middle[None])[...] = ball.middle
             sweep.circuit.part(variable, radius[None])[...] = ball.radius
         return FINE.ball(middle, radius)
 
     def _add(self, part: Ball | None) -> None:
+        self._budget.check_interrupt()
         if part is not None:
             self._total = FINE.add(self._total, part)
 

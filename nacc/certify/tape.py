@@ -104,7 +104,7 @@ class Tape:
             if not node.varies:
                 terms[key] = self._constant(float(self._circuit.fixed[node].flat[element]))
             elif isinstance(node, Variable):
-                terms[key] = self._variable(self._circuit.program.offsets[node] + element)
+                terms[key] = self._variable(self._circuit.program.offsets[node] + int(element))
             elif read is None:
                 self._budget.spend(reads(node))
                 read = sources(self._circuit, node, element)

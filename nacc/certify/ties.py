@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nacc.certify.circuit import Circuit
+from nacc.certify.elements import reduced_entries
 from nacc.certify.flatness import UNKNOWN, ZERO, Flatness, reaches
+from nacc.certify.local_twins import are_local_twins
 from nacc.certify.refusal import UndecidedError, on_kink, outside_domain
 from nacc.certify.sweep import Sweep, several, spread
 from nacc.certify.twins import Twins
@@ -25,8 +27,6 @@ if TYPE_CHECKING:
 
 # Twins cost a sort for each node, which pays only in circuits of arrays.
 _MOST_NODES_FOR_TWINS = 2000
-# With more doubts than this at one point, its own twins are cheaper than exact arithmetic.
-_FEW_DOUBTS = 64
 
 
 class Memory:
@@ -52,7 +52,7 @@ class Ties:
             level = self._flatness.level(node)
             self._keep(node, level < ZERO if is_root(node) else level == UNKNOWN)
         if memory.twins:
-            self._drop_twins(memory.twins, slice(None))
+            self._drop_twins(memory.twins)
         if self.pending:
             self._drop_unread()
 
@@ -70,13 +70,6 @@ class Ties:
 
     def settle(self, point: int, tape: Tape) -> None:
         """Decides a point's pending doubts exactly, or raises UndecidedError."""
-        if sum(np.count_nonzero(mask[point]) for mask in self.pending.values()) > _FEW_DOUBTS:
-
-            def vanishes(node: Node) -> Any:
-                level = self._flatness.level(node)
-                return level[min(point, len(level) - 1)] == ZERO
-
-            self._drop_twins(Twins(self._sweep.circuit, vanishes), slice(point, point + 1))
         for node, mask in self.pending.items():
             for element in np.flatnonzero(mask[point]).tolist():
                 self._choose(node, point, element, tape.winner(node, element))
@@ -90,14 +83,12 @@ class Ties:
             if winner:
                 raise UndecidedError("is too near a kink or a domain's edge for float64")
         elif isinstance(node, Reduce):
-            entries = np.moveaxis(
-                chosen, [1 + axis for axis in node.axes], range(-len(node.axes), 0)
-            )
+            entries = reduced_entries(node, np.array([element]))[0]
+            index = (point, *np.unravel_index(entries, node.operands[0].shape))
             # Only the entries that were chosen have had their own doubts followed up.
-            if not entries[index].flat[winner]:
+            if not chosen[index][winner]:
                 raise on_kink(node)
-            entries[index] = False
-            entries[index].flat[winner] = True
+            chosen[index] = np.arange(len(entries)) == winner
         else:
             chosen[index] = winner == 0
 
@@ -106,16 +97,32 @@ class Ties:
         if not self.pending[node].any():
             del self.pending[node]
 
-    def _drop_twins(self, twins: Twins, points: slice) -> None:
+    def _drop_twins(self, twins: Twins) -> None:
+        """The earliest of the true winners is never struck out, since it follows no twin."""
         for node in list(self.pending):
             chosen = self._sweep.branches[node].chosen
             if isinstance(node, Reduce) and node.kind in ("max", "min"):
-                chosen[points] &= ~twins.repeats(node)
+                chosen &= ~twins.repeats(node)
                 self._keep(node, several(node, chosen))
+                if node in self.pending:
+                    self._strike_local_twins(node, twins)
+                    self._keep(node, several(node, chosen))
             elif isinstance(node, Map) and node.gate in (gates.MAX, gates.MIN):
-                distinct = np.ones_like(chosen)
-                distinct[points] = ~twins.repeats(node)
-                self._keep(node, distinct)
+                self._keep(node, ~twins.repeats(node))
+
+    def _strike_local_twins(self, node: Reduce, twins: Twins) -> None:
+        """Compares each possible winner of a doubtful reduction with the first."""
+        circuit, (source,) = self._sweep.circuit, node.operands
+        chosen = self._sweep.branches[node].chosen
+        points, elements = np.divmod(np.flatnonzero(self.pending[node]), node.size)
+        entries = reduced_entries(node, elements)
+        may_win = chosen[(points[:, None], *np.unravel_index(entries, source.shape))]
+        first = may_win.argmax(axis=1)
+        may_win[np.arange(len(first)), first] = False
+        rows, later = np.nonzero(may_win)
+        pairs = np.array([points[rows], entries[rows, first[rows]], entries[rows, later]])
+        struck = pairs[:, are_local_twins(circuit, twins, self._flatness, source, pairs)]
+        chosen[(struck[0], *np.unravel_index(struck[2], source.shape))] = False
 
     def _drop_unread(self) -> None:
         """Follows f back along every path that no sure loser and no factor of 0 cuts."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,17 +34,14 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Twins:
-    """`vanishes` gives a mask of elements that are 0 near one point; twins then hold only there."""
+    """Works out labels when they are first asked for. Threads may share it."""
 
-    def __init__(
-        self, circuit: Circuit, vanishes: Callable[[Node], AnyArray] | None = None
-    ) -> None:
+    def __init__(self, circuit: Circuit) -> None:
         self._circuit = circuit
-        self._vanishes = vanishes
         self._labels: dict[Node, AnyArray] = {}
         self._masks: dict[Node, AnyArray] = {}
         self._unused = _FIRST_NAN
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def repeats(self, node: Map | Reduce) -> AnyArray:
         """Where a gate's two operands are twins, or which entries of a reduction follow a twin."""
@@ -55,7 +51,7 @@ class Twins:
             return self._masks[node]
 
     def _repeats(self, node: Map | Reduce) -> AnyArray:
-        labels = self._labels_of(node.operands)
+        labels = [self.labels(operand) for operand in node.operands]
         mask = linear.zeros((), node.operands[0].shape, np.bool_)
         if isinstance(node, Map):
             mask[...] = labels[0] == labels[1]
@@ -64,15 +60,13 @@ class Twins:
             moved[...] = _follows_equal(merge_last(labels[0], node.axes)).reshape(moved.shape)
         return mask
 
-    def _labels_of(self, roots: tuple[Node, ...]) -> list[AnyArray]:
+    def labels(self, root: Node) -> AnyArray:
         labels = self._labels
-        for node in ordered(roots, stop=lambda node: node in labels or not node.varies):
-            if node not in labels:
-                found = self._label(node)
-                if self._vanishes and node.varies:
-                    found = np.where(self._vanishes(node), 0, found)
-                labels[node] = np.asarray(found)
-        return [labels[root] for root in roots]
+        with self._lock:
+            for node in ordered([root], stop=lambda node: node in labels or not node.varies):
+                if node not in labels:
+                    labels[node] = np.asarray(self._label(node))
+        return labels[root]
 
     def _label(self, node: Node) -> AnyArray:
         if not node.varies:

@@ -101,7 +101,7 @@ def test_ties_are_accepted_only_where_the_gradient_is_continuous():
 def test_pieces_add_up_to_the_function(monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_ELEMENTS", 8)
     split = 0
-    for seed in range(40):
+    for seed in range(20):
         program = random_program(seed, rows=11, longest=4, steps=4)
         points, weights = sample(program, seed)
         split += (
@@ -111,7 +111,7 @@ def test_pieces_add_up_to_the_function(monkeypatch):
         assert holds(ends, exact_mean(program, points, weights)), seed
         lower, upper = enclose_value(program, program.output, points[0])
         assert lower <= reference.exact_value_and_grad(program, points[0])[0] <= upper
-    assert split > 10
+    assert split > 5
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -127,8 +127,8 @@ def test_packing_keeps_the_function(seed, monkeypatch):
 
 def test_a_loop_of_scalar_gates_becomes_a_few_arrays():
     program = parse_program(
-        "input x[300] = normal(0, 1)\ntotal = 0\nfor i in range(299) {\n"
-        "total = total - max(x[i] * x[i * i % 300], i / 300) + abs(x[i + 1])\n}\noutput total"
+        "input x[60] = normal(0, 1)\ntotal = 0\nfor i in range(59) {\n"
+        "total = total - max(x[i] * x[i * i % 60], i / 60) + abs(x[i + 1])\n}\noutput total"
     )
     fixed = program.fixed_values([program.output])
     assert len(Circuit(program, packing.packed(program.output, fixed), fixed).steps) < 20

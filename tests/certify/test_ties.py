@@ -30,6 +30,7 @@ BY_ARRAYS = {
     "norm(relu([-y, x - y])) + sqrt(relu(-y)) + x": 1,
     "sum(norm([[x], [y]][:, None] - [[x], [y]][[0, 0]], axis=2)[0]) + y": 1,
     "abs(min(y, 0.5) - 0.5) + x": 1,
+    "max(relu([x - 1, y - 2]) + y)": 1,
 }
 BY_EXACT_ARITHMETIC = {
     "relu(x * x) + y": 1,
@@ -63,6 +64,9 @@ KINKS = [
     "abs(0.1 * y + 0.2 * y - 0.1 - 0.2)",
     "abs(x + 1e-300 * (y - 1) - x)",
     "abs(exp(relu(-y)) * x)",
+    "max(concat([relu([x - 1, y - 2]), [x]]) + y)",
+    "max(relu([x + 1, y]) + 1)",
+    "max([[1, 2], [2, 1]] @ relu([x + 1, y]))",
     "abs(logsumexp([c, c]) * x)",
 ]
 DOMAINS = ["sqrt(x * x)", "sqrt(relu(x))", "log(x)", "y / x", "relu(sqrt(x) - y)", "0 * log(-y)"]
@@ -134,13 +138,16 @@ def test_pooling_blank_patches_of_real_digits():
 
 
 @pytest.mark.usefixtures("_no_exact_arithmetic")
-def test_pooling_patches_that_differ_only_behind_dead_relus():
+@pytest.mark.parametrize("padding", [0, 1])
+def test_pooling_patches_that_differ_only_behind_dead_relus(padding):
     program = parse_program(
+        "const p = 0\n"
         "data X = sin(reshape(arange(3200) ** 2, (50, 1, 8, 8)))\n"
         "input K[1, 1, 2, 2] = normal(0, 0.5)\n"
         "input L[2, 1, 2, 2] = normal(0, 1)\n"
         "bias b = 0.3\n"
-        "output sum(maxpool2d(relu(conv2d(relu(conv2d(X, K) - 1), L) + b), 2))"
+        "output sum(maxpool2d(relu(conv2d(relu(conv2d(X, K) - 1), L, padding=p) + b), 2))",
+        set={"p": padding},
     )
     expected = np.linalg.norm(reference.value_and_grad(program, program.region.start)[1])
     assert check_at_start(program).gradient_norm == pytest.approx(expected, rel=1e-9)

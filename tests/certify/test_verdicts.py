@@ -58,6 +58,7 @@ def test_a_distance_of_delta_and_a_norm_of_zero_are_proven():
         ({"delta": -1.0}, "delta must not be negative", ()),
         ({"delta": math.inf}, "delta must be finite", ()),
         ({"epsilon": math.nan}, "epsilon must be finite", ()),
+        ({"interrupt": np.ones(1, int)}, "interrupted", ()),
         ({"penalty_weights": [1.0]}, "must have shape (0,)", ()),
     ],
 )
