@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from nacc.files.numerals import holds_values
 
-# In order of preference: beside a tab or a semicolon, a comma is a decimal mark.
+# In order of preference.
 _DELIMITERS = "\t;,|"
 
 
@@ -48,6 +49,8 @@ def find_delimiter(opening: str) -> str:
     rows = rows or list(range(len(lines)))
     used = [each for each in _DELIMITERS if any(each in lines[at].strip() for at in rows)]
     if used:
+        # Beside a tab or a semicolon, a comma between digits is a decimal mark and has no vote.
+        lines = [re.sub(r"\d,\d", "", line) if {"\t", ";"} & set(line) else line for line in lines]
         return max(used, key=lambda each: sum(each in line for line in lines))
     return " " if 2 * sum(len(words[at]) > 1 for at in rows) > len(rows) else "\t"
 
@@ -71,13 +74,13 @@ def find_layout(rows: Sequence[Row], is_wanted: Callable[[list[str]], bool]) -> 
         if numeric[at] and (row.width >= width or holds_values(row.cells[:1]))
     )
     first = next(whole, 1)
-    above = range(min(first + 1, len(rows)))
-    header = next((at for at in above if is_wanted(_names(rows[at], width))), None)
+    worded = len(list(itertools.takewhile(lambda row: not holds_values(row.cells[:1]), rows)))
+    above = enumerate(rows[: max(first, worded) + 1])
+    header = next((at for at, row in above if is_wanted(_names(row, width))), None)
     if header is None:
         header = _likeliest_header(rows, [at for at in range(first) if not numeric[at]], width)
     if header is None:
-        titles = (at for at, row in enumerate(rows) if numeric[at] or not _is_title(row, rows[-1]))
-        return Layout(None, width, next(titles, len(rows)))
+        return Layout(None, width, _count_titles(rows, numeric))
     names = _names(rows[header], width)
     named = Row(0, names).width
     return Layout(names[: max(named, width)], max(named, min(width, len(names))), header + 1)
@@ -107,6 +110,12 @@ def _likeliest_header(rows: Sequence[Row], candidates: list[int], width: int) ->
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def _is_title(row: Row, data: Row) -> bool:
-    """A lone word with empty cells after it could be a row's label, if rows have labels."""
-    return row.is_comment or len(row.cells) == 1 or holds_values(data.cells[:1])
+def _count_titles(rows: Sequence[Row], numeric: list[bool]) -> int:
+    """Where rows have labels, a word with empty cells after it is a row that lacks its values."""
+    labelled = any(not holds_values(row.cells[:1]) for row in itertools.compress(rows, numeric))
+    data = (
+        at
+        for at, row in enumerate(rows)
+        if numeric[at] or (labelled and len(row.cells) > 1 and not row.is_comment)
+    )
+    return next(data, len(rows))
