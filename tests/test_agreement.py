@@ -119,6 +119,8 @@ def main(count, first, only):
     # So many throwaway kernels would evict the user's own from the cache.
     with tempfile.TemporaryDirectory() as os.environ["NACC_CACHE_DIR"]:
         for seed in range(first, first + count):
+            if seed % 100 == 0:
+                click.echo(f"at seed {seed:,}, with {failures:,} disagreements", err=True)
             for name in only or COMPARISONS:
                 try:
                     COMPARISONS[name](seed)

@@ -211,7 +211,9 @@ def with_casadi(case, *, compiled):
         with tempfile.TemporaryDirectory() as folder:
             generator = casadi.CodeGenerator("f.c")
             generator.add(function)
-            flags = ["-O2", "-march=native", "-ffinite-math-only", "-fno-signed-zeros"]
+            # On long straight-line code, -O2 takes the compiler far too long.
+            level = "-O2" if function.n_instructions() < 20_000 else "-O1"
+            flags = [level, "-march=native", "-ffinite-math-only", "-fno-signed-zeros"]
             options = {"flags": flags, "directory": f"{folder}/", "cleanup": False}
             function = casadi.external(
                 "f", casadi.Importer(generator.generate(f"{folder}/"), "shell", options)

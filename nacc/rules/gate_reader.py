@@ -50,7 +50,7 @@ def from_networkx(graph: Any) -> Program:
     operands = {key: _operands(graph, key) for key in order}
     output = _output(graph)
     variables, made = _variables(graph)
-    anchors = list(made.values())[:1]
+    anchors = list(made.values())[:1]  # Any one variable, for `_gate`.
     for key in order:
         attributes = graph.nodes[key]
         if attributes["kind"] == "const":

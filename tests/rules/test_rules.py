@@ -119,7 +119,11 @@ def test_breaches_are_located_and_explained():
             "the bias b[0] has 4 outgoing edges, not exactly one (3 elements of b break this rule)",
         ),
         (5, 3, "12 relus here have no bias of their own: the same bias serves several relus"),
-        (5, 6, "2 relus here have no bias of their own: `abs` is made of relus with no bias before them"),
+        (
+            5,
+            6,
+            "2 relus here have no bias of their own: `abs` is made of relus with no bias before them",
+        ),
     ]
 
 
