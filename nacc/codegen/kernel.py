@@ -53,7 +53,7 @@ class _Instance:
         self.executable: Executable = program.shared[request]
         self.program = program
         self.smoothing = smoothing
-        self.threads = _thread_count(threads)
+        self.threads = thread_count(threads)
         self.out_size = request.out_size
         self._data = self.executable.bind(program)
         self._spare: list[Frame] = []
@@ -176,7 +176,7 @@ def _is_soft(smoothing: float) -> bool:
     return bool(smoothing > 0)
 
 
-def _thread_count(threads: int | None) -> int:
+def thread_count(threads: int | None) -> int:
     if threads is None:
         affinity = getattr(os, "sched_getaffinity", None)
         threads = len(affinity(0)) if affinity else os.cpu_count() or 1

@@ -128,6 +128,10 @@ class Expression:
             raise NaccError(f"np.{function.__name__} is not a circuit operation", _BRANCH_ADVICE)
         return NUMPY_FUNCTIONS[function](*arguments, **keywords)
 
+    def copy(self) -> Expression:
+        """Itself, since an expression never changes."""
+        return self
+
     def reshape(self, *shape: Any) -> Expression:
         result: Expression = NUMPY_FUNCTIONS[np.reshape](
             self, shape[0] if len(shape) == 1 else shape
@@ -173,7 +177,7 @@ def as_expression(value: Operand) -> Expression:
         return Expression(build.constant(value))
     if isinstance(value, Constraint):
         raise NaccError("a comparison of variables is a constraint, not a value", _BRANCH_ADVICE)
-    if isinstance(value, list | tuple | np.ndarray) and _holds_expressions(value):
+    if isinstance(value, list | tuple | np.ndarray) and holds_expressions(value):
         parts = [as_expression(part) for part in value]
         rows = [build.reshape(part.node, (1, *part.shape)) for part in parts]
         return Expression(build.concat(rows, 0), boolean=all(part.boolean for part in parts))
@@ -183,9 +187,9 @@ def as_expression(value: Operand) -> Expression:
     return Expression(node, boolean=np.asarray(value).dtype == bool, spread=spread)
 
 
-def _holds_expressions(value: Any) -> bool:
+def holds_expressions(value: Any) -> bool:
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
-        return any(map(_holds_expressions, value))
+        return any(map(holds_expressions, value))
     return isinstance(value, Expression)
 
 

@@ -27,7 +27,7 @@ from nacc.graph.expression import (
     whole_numbers,
 )
 from nacc.graph.gates import Gate
-from nacc.graph.node import Node, Reduction, Shape
+from nacc.graph.node import Constant, Node, Reduction, Shape
 
 
 def _unary(gate: Gate) -> Callable[[Operand], Expression]:
@@ -297,7 +297,8 @@ def arange(*arguments: Operand) -> Expression:
     if step == 0 or not math.isfinite(count := (stop - start) / step) or math.isinf(step):
         raise NaccError("arange needs finite ends and a finite step that is not 0")
     build.check_size((builtins.max(0, math.ceil(count)),), limits.RANGE_ELEMENTS)
-    return as_expression(np.arange(start, stop, step) if count > 0 else np.zeros(0))
+    numbers_in_range = np.arange(start, stop, step) if count > 0 else np.zeros(0)
+    return Expression(Constant(numbers_in_range))
 
 
 @operation
