@@ -161,12 +161,26 @@ def operation(function: Callable[Parameters, Expression]) -> Callable[Parameters
 
     @functools.wraps(function)
     def recorded(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Expression:
-        inner = function(*arguments, **keywords)
+        kept, named = _snapshot(arguments), {key: _snapshot(each) for key, each in keywords.items()}
+        inner = function(*kept, **named)
         result = Expression(inner.node, boolean=inner.boolean, spread=inner.spread)
-        result.recipe = Recipe(recorded, arguments, keywords)
+        result.recipe = Recipe(recorded, kept, named)
         return result
 
     return recorded
+
+
+def _snapshot(value: Any) -> Any:
+    """What a recipe keeps of an argument, which its caller may change afterwards."""
+    if type(value) in (list, tuple):
+        return type(value)(
+            [each if type(each) in _UNCHANGING else _snapshot(each) for each in value]
+        )
+    is_array = hasattr(value, "__array__") and not isinstance(value, np.generic)
+    return as_expression(value) if is_array else value
+
+
+_UNCHANGING = frozenset([Expression, Gate, float, int])
 
 
 def as_expression(value: Operand) -> Expression:
