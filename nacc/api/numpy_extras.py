@@ -20,12 +20,23 @@ def _moved(layout: Callable[..., Any]) -> Callable[..., Expression]:
     def function(array: Operand, *arguments: Any, **keywords: Any) -> Expression:
         source = as_expression(array)
         numbers = np.arange(source.size).reshape(source.shape)
-        positions = np.asarray(layout(numbers, *arguments, **keywords))
+        named = {key: _plain(value) for key, value in keywords.items()}
+        positions = np.asarray(layout(numbers, *map(_plain, arguments), **named))
         if np.array_equal(positions.ravel(), numbers.ravel()):
             return Expression(build.reshape(source.node, positions.shape), spread=True)
         return functions.reshape(source, -1)[positions]
 
     return function
+
+
+def _plain(argument: Any) -> Any:
+    """An array of positions or counts, which `operation` has made an expression, as it was."""
+    if not isinstance(argument, Expression):
+        return argument
+    value = build.constant_value(argument.node)
+    if value is None or (value != np.floor(value)).any():
+        raise NaccError("positions and counts must be whole constants here", "Write x[positions].")
+    return value.astype(bool if argument.boolean else np.intp)
 
 
 def _along(array: Expression, axis: int, key: slice) -> Expression:

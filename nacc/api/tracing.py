@@ -16,7 +16,7 @@ from nacc.api.circuit import Circuit
 from nacc.api.variables import input
 from nacc.errors import NaccError, Place, Source
 from nacc.graph import build
-from nacc.graph.expression import Operand, _holds_expressions, as_expression, operation
+from nacc.graph.expression import Operand, as_expression, holds_expressions, operation
 
 _ADVICE = (
     "While tracing, write np.maximum(a, b) for max(a, b) or `a if a > b else b`, and nacc.relu(z) "
@@ -71,7 +71,7 @@ class _NumPy:
             return original
 
         def function(array: Any, *arguments: Any, **keywords: Any) -> Any:
-            if not _holds_expressions(array):
+            if not holds_expressions(array):
                 return original(array, *arguments, **keywords)
             joined = operation(as_expression)(array)
             return joined if converts else original(joined, *arguments, **keywords)

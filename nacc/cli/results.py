@@ -15,7 +15,7 @@ from nacc.files.atomic import replacing, write_text
 from nacc.files.results import read_record
 from nacc.graph.node import Array
 from nacc.reports.numbers import at_least
-from nacc.reports.text import shape_text
+from nacc.reports.text import counted, shape_text
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _result_argument = click.argument("result", metavar="RESULT.npz", type=PATH)
@@ -80,8 +80,8 @@ def verify(invocation: Invocation, result: str, **tolerances: float | None) -> i
     elif verdict.valid:
         say(f"valid: x is ({verdict.delta!r}, {verdict.epsilon!r})-stationary", "green")
         say(
-            f"The gradients at {len(record.points):,} points within delta of x combine to a norm "
-            f"of at most {at_least(verdict.gradient_norm)}."
+            f"The weighted gradient over {counted(len(record.points), 'point')} within delta of "
+            f"x has a norm of at most {at_least(verdict.gradient_norm)}."
         )
         if invocation.circuit.program.constraints:
             say(f"No constraint fails by more than {at_least(verdict.violation)}.")

@@ -127,7 +127,7 @@ class _Solve:
         self._exit_status: int | None = None
 
     def run(self) -> int:
-        with out.working("compiling") as self._status:
+        with out.working("compiling (slow only the first time)") as self._status:
             watchdog.instead(lambda: self._conclude(None))
             solution = self._run.finish()
         with watchdog.undisturbed():

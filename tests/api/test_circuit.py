@@ -31,7 +31,12 @@ def test_a_solve_and_its_values(circuit):
 
 def test_reports_render_in_notebooks(circuit):
     result = circuit.solve()
-    for report in (circuit.check(), circuit.analyze(), result, circuit.verify(result)):
+    for report in (
+        circuit.check(),
+        circuit.analyze(time_limit=0.1),
+        result,
+        circuit.verify(result),
+    ):
         assert "</div>" in report._repr_html_()
 
 

@@ -35,6 +35,8 @@ FUNCTIONS = [
     lambda x: np.vstack([x, A]),
     lambda x: np.column_stack([x, A.T]),
     lambda x: np.append(x, 3.0),
+    lambda x: np.take(x, np.array([3, 0])) * np.delete(x, X < 0.6),
+    lambda x: np.repeat(x, repeats=np.array([1, 0, 2, 1])) + x.copy(),
     lambda x: np.roll(x, 1) * np.flip(x) + np.tile(x[:2], 2) - np.repeat(x[2:], 2),
     lambda x: np.squeeze(np.expand_dims(x, 1) * x[:1]),
     lambda x: np.trace(np.outer(x, A[0])) + np.inner(x, x) + np.vdot(A, A * x),
