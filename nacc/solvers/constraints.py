@@ -22,19 +22,21 @@ from nacc.solvers.deterministic import minimize_program
 from nacc.solvers.ledger import Ledger
 from nacc.solvers.penalties import Gauge, Sample
 
-MOST_ROUNDS, MOST_TRIMS = 60, 4
+MOST_ROUNDS, MOST_TRIMS = 100, 4
 # Rounds leave some of the budget, so that one which is cut short can still be made feasible.
 ROUND_SHARE, MOST_CUTS = 0.7, 4
 # A weight starts at this multiple of the one that would just balance the objective's slope.
-FIRST_MARGIN = 2.0
+FIRST_MARGIN, WEIGHT_RANGE = 2.0, 1e100
 # A weight is cut to MARGIN times its need once it is over SURPLUS times that need.
 MARGIN, SURPLUS = 2.0, 10.0
 FIRST_RAISE, LARGEST_RAISE = 4.0, 100.0
 # The constraints count as infeasible once weights have grown this much with no less violation.
 FUTILE_GROWTH = 1e8
-# Distances relative to the start's size: of the first fence, and of a point that has run away.
-FIRST_FENCE, FAR = 4.0, 1e6
+# Distances relative to the start's size.
+FIRST_FENCE, FAR, LAST_FENCE = 4.0, 1e6, 1e12
 FENCE_RATIO = 10.0
+# A step may leave the feasible set by this share of its length through rounding alone.
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +68,11 @@ class _Search:
         self.seen = [self.gauge.sample(self.start)]
         objective_slope, slopes = self.gauge.slopes(self.start, self.size / 10)
         self.scales = np.where(slopes > 0, slopes, 1.0)
-        self.weights = FIRST_MARGIN * (objective_slope or 1.0) / self.scales
+        with np.errstate(over="ignore"):
+            balanced = (objective_slope or 1.0) / self.scales
+        self.weights = FIRST_MARGIN * np.clip(balanced, 1 / WEIGHT_RANGE, WEIGHT_RANGE)
         self.too_light = np.zeros(slopes.size)
         self.fence = math.inf
-        self.next_fence = FIRST_FENCE * self.size
         self.futile_growth = 1.0
         self.least_shortfall = math.inf
         self.trims = self.cuts = 0
@@ -111,12 +114,11 @@ class _Search:
         violated = sample.violations > self.options.feasibility
         moved = float(np.abs(sample.x - self.start).max())
         at_fence = moved >= self.fence - 2 * self.delta
-        escaped = at_fence or solution.status == "unbounded" or moved > FAR * self.size
-        if escaped and violated.any() and self._shortfall(sample) >= self._shortfall(before):
-            if self.fence < math.inf or self.next_fence < FAR * self.size:
-                self.fence = self.next_fence
-                return self._raise_weights(violated, math.inf)
-            return "unbounded"
+        worse = self._shortfall(sample) > self._shortfall(before) + ROUNDING * moved
+        far = at_fence or moved > FAR * self.size
+        if violated.any() and (solution.status == "unbounded" or (far and worse)):
+            self.fence = FIRST_FENCE * self.size if self.fence == math.inf else self.fence
+            return self._raise_weights(violated, math.inf)
         self.seen.append(sample)
         self.start = sample.x
         if solution.status in ("interrupted", "unbounded"):
@@ -124,10 +126,8 @@ class _Search:
         if solution.status == "budget":
             return self._resume(violated)
         if at_fence:
-            self.next_fence *= FENCE_RATIO
-            self.fence = self.next_fence if self.next_fence < FAR * self.size else math.inf
-            self.futile_growth = 1.0
-            return None
+            self.fence, self.futile_growth = FENCE_RATIO * self.fence, 1.0
+            return "unbounded" if self.fence > LAST_FENCE * self.size else None
         distance = max(self.delta, 1e-9 * math.hypot(*sample.x))
         objective_slope, slopes = self.gauge.slopes(sample.x, distance)
         if not violated.any():
@@ -189,8 +189,13 @@ class _Search:
             # A constraint that holds at all the certificate's points has no part in it.
             weights = np.where(touched, self.weights, lighter)
             self.certified = replace(solution, penalty_weights=weights)
-        if (self.weights > SURPLUS * needed)[touched].any() and self.trims < MOST_TRIMS:
+        heavy = (self.weights > SURPLUS * needed)[touched].any()
+        cramped = solution.status != "certified" and self.delta < self.asked_delta
+        if (heavy or cramped) and self.trims < MOST_TRIMS:
             self.weights, self.trims = lighter, self.trims + 1
+            self.delta = self.asked_delta if cramped else self.delta
+            if self.fence < math.inf:  # A penalty that ran away before would do so again.
+                self.fence = max(self.size / 10, 100 * self.delta)
             return None
         return solution.status if strict else None
 
@@ -202,6 +207,8 @@ class _Search:
             *(solution.x, solution.points, solution.weights, self.asked_delta, options.epsilon),
             solution.penalty_weights,
             options.feasibility,
+            threads=options.threads,
+            interrupt=self.ledger.monitor.interrupt,
         )
         sample = self.gauge.sample(solution.x)
         message = (
@@ -211,7 +218,7 @@ class _Search:
         checked = replace(
             solution,
             fun=sample.objective,
-            status="certified" if verdict.valid else "stalled",
+            status="certified" if verdict.valid else self.ledger.ending() or "stalled",
             message=message if verdict.valid else f"The certificate failed: {verdict.reason}",
             delta=self.asked_delta,
             gradient_norm=verdict.gradient_norm,

@@ -35,11 +35,18 @@ def test_small_problems_are_certified_at_their_minimum(text, minimum):
     assert circuit.verify(result).valid
 
 
-def test_weights_end_near_the_multipliers():
-    """The objective is a thousand times steeper at the start than at the answer, where it is 2."""
-    result = nacc.parse("input x = 1000\nrequire x >= 1\noutput x ** 2").solve()
+@pytest.mark.parametrize(
+    ("text", "multiplier"),
+    [
+        ("input x = 1000\nrequire x >= 1\noutput x ** 2", 2),
+        ("input x = -30\nrequire exp(x) >= 2\noutput x", 0.5),
+        ("input x\nrequire x <= 10\noutput -exp(x)", np.exp(10)),
+    ],
+)
+def test_weights_end_near_the_multipliers_wherever_they_began(text, multiplier):
+    result = nacc.parse(text).solve()
     assert result.certified
-    assert 2 <= result.penalty_weights[0] <= 20
+    assert multiplier <= result.penalty_weights[0] <= 10 * multiplier
 
 
 def test_the_tolerance_can_be_tightened():
@@ -69,14 +76,9 @@ def test_a_feasible_set_far_from_the_start_is_reached():
     assert result.x[0] == pytest.approx(100, abs=1e-6)
 
 
-def test_a_weight_that_starts_far_too_heavy_is_cut():
-    result = nacc.parse("input x = -30\nrequire exp(x) >= 2\noutput x").solve()
-    assert result.certified
-    assert 0.5 <= result.penalty_weights[0] <= 5
-
-
-def test_an_objective_that_falls_without_bound_on_the_feasible_set():
-    result = nacc.parse("input x[2]\nrequire x[0] == 2 * x[1]\noutput -sum(x)").solve()
+@pytest.mark.parametrize("constraint", ["x[0] == 1 + 0.3 * x[1]", "x[0] >= 1000"])
+def test_an_objective_that_falls_without_bound_on_the_feasible_set(constraint):
+    result = nacc.parse(f"input x[2]\nrequire {constraint}\noutput abs(x[0]) - x[1]").solve()
     assert result.status == "unbounded"
     assert result.violation <= 1e-6
 

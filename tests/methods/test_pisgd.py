@@ -52,6 +52,13 @@ def test_each_sampled_row_has_its_own_perturbation():
     assert (result.nit, result.nfev) == (1, 10_000)
 
 
+def test_rows_are_drawn_evenly():
+    circuit = nacc.parse("input x[5]\noutput sum(eye(5) @ x)")
+    shares = -circuit.solve(method="pisgd", steps=1, batch=20_000, step_size=0.2).x
+    assert stats.chisquare(20_000 * shares).pvalue > 0.001
+    assert shares.std() > 0
+
+
 def test_the_default_schedule_trains_the_bounded_classifier():
     result = nacc.load(EXAMPLES / "digits_bounded.nac").solve(method="pisgd")
     assert result.fun < 0.2

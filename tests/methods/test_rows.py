@@ -41,6 +41,7 @@ r = X @ w - y
         ("mean(abs(r)) + max(r)", 1),
         ("mean(abs(r - mean(r)))", 1),
         ("sum(abs(r[1:] - r[:-1]))", 1),
+        ("mean(abs(r[[0, 2, 3, 6]]))", 1),
         ("sqrt(mean(r ** 2))", 1),
         ("sum(abs(w - X[0]))", 1),
     ],

@@ -45,6 +45,7 @@ def test_stages_halve_their_targets():
     plan = circuit.plan(0.4, 0.2, guarantee="clarke", gamma=0.1, lipschitz=1, gap=2)
     assert [stage.bound for stage in plan.stages] == [0.2, 0.1, 0.05]
     assert [stage.gamma for stage in plan.stages] == [0.1, 0.05, 0.025]
+    assert "0.1-subdifferential is at most 0.05. " in plan.describe()
     assert [stage.sigma for stage in plan.stages] == pytest.approx([0.4, 0.2, 0.1], rel=1e-3)
 
 

@@ -6,9 +6,12 @@ Every draw is a hash of a key and a counter, so a run does not depend on how it 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from numpy import float32, int32, uint64
 from numpy.typing import NDArray
 
@@ -18,6 +21,7 @@ from nacc.solvers.deterministic.loops.compiler import entry, inner
 
 Normals = NDArray[np.float32]
 
+ROWS_AHEAD, LINE_BYTES = 4, 64
 _ROOT_HALF_BITS = int(float32(math.sqrt(0.5)).view(int32))
 # Taylor series in the square of the argument, highest power first, good to single precision.
 _SINE = tuple(float32((-1) ** k / math.factorial(2 * k + 1)) for k in range(5, -1, -1))
@@ -135,6 +139,35 @@ def perturb(x: Array, sigma: float, normals: Normals, point: Array) -> None:
         point[at] = x[at] + scale * normals[at]
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(prefetch, [builder.inttoptr(arguments[0], pointer), *map(word, (0, 3, 1))])
+
+    return types.void(types.int64), generate
+
+
+@inner
+def _row_number(key: int, sample: int, count: int) -> int:
+    """Rows count down from the key and normals count up, so that they never share a draw."""
+    return int(np.int64(_hash(key, -1 - sample) >> uint64(11)) * 2.0**-53 * count)
+
+
+@inner
+def _load_row(table: Array, key: int, sample: int, row: Array) -> None:
+    """Also sends for a later sample's row, so that a table larger than the cache is no slower."""
+    count, length = table.shape
+    later = np.int64(table.ctypes.data) + 8 * length * _row_number(key, sample + ROWS_AHEAD, count)
+    for offset in range(0, min(8 * length + LINE_BYTES - 8, 16 * LINE_BYTES), LINE_BYTES):
+        _prefetch(later + offset)
+    number = _row_number(key, sample, count)
+    for at in range(length):
+        row[at] = table[number, at]
+
+
 @inner
 def _project(problem: Problem, point: Array) -> None:
     lower, upper = problem.lower, problem.upper
@@ -172,10 +205,7 @@ def advance(problem: Problem, run: Run, state: State, first: int, stop: int) -> 
     for sample in range(first, stop):
         if slot == 0 or sample == first:
             fill_normals(run.key, block, normals)
-        # Rows count down from the key and normals count up, so that they never share a draw.
-        row = table[int(_hash(run.key, -1 - sample) % uint64(len(table)))]
-        for at in range(row.size):
-            row_data[at] = row[at]
+        _load_row(table, run.key, sample, row_data)
         perturb(x, run.sigma, normals[slot * width : (slot + 1) * width], point)
         if problem.boxed:
             _project(problem, point)

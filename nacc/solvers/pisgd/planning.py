@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,8 @@ from nacc.solvers.pisgd.schedules import Constants, Schedule
 from nacc.solvers.validation import resolved
 
 # The default run is sized in operations and never by the clock, so that it repeats exactly.
-PRACTICAL_WORK = 10**9
-FEWEST_STEPS, MOST_STEPS = 2_000, 200_000
+PRACTICAL_WORK = 5 * 10**8
+FEWEST_STEPS, MOST_STEPS = 2_000, 100_000
 PRACTICAL_BATCH = 8
 
 
@@ -75,8 +75,8 @@ class Plan:
         last = self.stages[-1]
         sense = f"with probability at least {1 - last.gamma:g}" if last.gamma else "in expectation"
         return (
-            f"Guarantee, {sense}: the distance from 0 to the {last.sigma:.3g}-subdifferential is "
-            f"at most {last.bound:.3g}. This is not a certificate."
+            f"Guarantee, {sense}: the distance from 0 to the {_upward(last.sigma)}-subdifferential"
+            f" is at most {_upward(last.bound)}. This is not a certificate."
         )
 
 
@@ -90,6 +90,10 @@ def _in_words(stage: Schedule) -> str:
     if not stage.samples:
         return run
     return f"{stage.runs} runs of {run}, each judged by {_count(stage.samples)} gradients"
+
+
+def _upward(bound: float) -> str:
+    return f"{float(Context(prec=4, rounding=ROUND_CEILING).create_decimal(str(bound))):g}"
 
 
 def _count(number: int) -> str:

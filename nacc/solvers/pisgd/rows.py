@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nacc.analysis.cuts import work_shape
 from nacc.graph import build, gates
 from nacc.graph.node import (
     Array,
@@ -22,7 +23,7 @@ from nacc.graph.node import (
 )
 from nacc.graph.program import Program
 from nacc.graph.strides import Affine, injective
-from nacc.solvers.pisgd.slicing import Cut, one_row, trace_row
+from nacc.solvers.pisgd.slicing import Cut, data_cuts, one_row
 
 # Drawing, adding and accumulating a perturbation cost about this many operations for each variable.
 PERTURBATION_WORK = 5
@@ -64,29 +65,30 @@ class Rows:
 def find_rows(program: Program) -> Rows:
     """The longest axis of data that the function sums over, or else the function as one row."""
     if "rows" not in program.shared:
-        losses = _losses(program.output)
-        output, parameters = one_row(losses) if losses else (program.output, {})
-        losses = losses or build.reshape(output, (1,))
-        work = PERTURBATION_WORK * program.dimension + sum(map(_work, circuit_nodes([output])))
-        program.shared["rows"] = Rows(losses, output, parameters, work)
-    rows: Rows = program.shared["rows"]
-    return rows
+        overhead = PERTURBATION_WORK * program.dimension
+        whole = program.output
+        rows = Rows(build.reshape(whole, (1,)), whole, {}, overhead + _work(whole))
+        if losses := _losses(whole):
+            output, parameters = one_row(losses)
+            # A row that needs all the others, as when it is centred on their mean, saves nothing.
+            if 2 * _work(output) <= _work(whole):
+                rows = Rows(losses, output, parameters, overhead + _work(output))
+        program.shared["rows"] = rows
+    found: Rows = program.shared["rows"]
+    return found
 
 
-def _work(node: Node) -> int:
-    if isinstance(node, Contract):
-        return math.prod(node.lengths.values())
-    return node.size if isinstance(node, Map) else 1
+def _work(output: Node) -> int:
+    computed = (
+        node for node in circuit_nodes([output]) if isinstance(node, Map | Reduce | Contract)
+    )
+    return sum(math.prod(work_shape(node)) for node in computed if node.varies)
 
 
 def _losses(output: Node) -> Node | None:
+    """A vector whose mean is the output, and whose elements each read one row of data."""
     terms = _terms(output)
-    cuts = [
-        (term, axis)
-        for term in terms
-        for axis, length in enumerate(term.shape)
-        if length > 1 and term.varies and _reads_data((term, axis))
-    ]
+    cuts = [(node, axis) for node, axis in data_cuts(terms) if node in terms and node.varies]
     count = max((term.shape[axis] for term, axis in cuts), default=0)
     axes = {term: axis for term, axis in reversed(cuts) if term.shape[axis] == count}
     if not axes:
@@ -98,19 +100,7 @@ def _losses(output: Node) -> Node | None:
         parts.append(_times(scale, build.reduce("sum", term, others)))
     # The scalars go first, so that they are added before they are spread over the rows.
     parts.sort(key=lambda part: part.size)
-    losses = functools.reduce(functools.partial(build.apply, gates.ADD), parts)
-    return losses if _reads_one_row(losses) else None
-
-
-def _reads_data(cut: Cut) -> bool:
-    trace = trace_row(cut)
-    return trace is not None and any(sources is None for sources in trace.values())
-
-
-def _reads_one_row(losses: Node) -> bool:
-    """False if a row's loss also needs all the other rows, as when it is centred on their mean."""
-    output, parameters = one_row(losses)
-    return {node for node, _ in parameters}.isdisjoint(circuit_nodes([output]))
+    return functools.reduce(functools.partial(build.apply, gates.ADD), parts)
 
 
 def _terms(output: Node) -> dict[Node, Node]:

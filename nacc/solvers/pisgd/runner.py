@@ -92,12 +92,13 @@ class Runner:
     def _take(self, start: Array, run: Run, steps: int, *, watched: bool = False) -> State:
         ledger = self.ledger
         state = new_state(self._problem, start)
+        stepwise = watched and ledger.monitor.callback is not None
         done, samples = 0, steps * run.batch
         while done < samples:
             if status := ledger.ending():
                 self.value(state.x)
                 raise Stopped(status, _ENDINGS[status])
-            goal = done - done % run.batch + run.batch if ledger.monitor.callback else samples
+            goal = done - done % run.batch + run.batch if stepwise else samples
             stop = done + int(min(self._stretch, goal - done, ledger.calls_left))
             values = advance(self._problem, run, state, done, stop)
             ledger.calls += stop - done

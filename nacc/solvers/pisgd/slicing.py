@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
+from nacc.analysis import cuts
 from nacc.graph import build, gates
-from nacc.graph.node import Concat, Contract, Gather, Map, Node, Reduce, Shape, Variable, View
+from nacc.graph.node import (
+    Concat,
+    Contract,
+    Map,
+    Node,
+    Reduce,
+    Shape,
+    Variable,
+    View,
+    ordered,
+)
 from nacc.graph.strides import Affine, dense_strides
 
 # A node and its row axis. The node's row is its slice there, and keeps the axis at length 1.
@@ -16,26 +28,28 @@ Cut = tuple[Node, int]
 Sources = tuple[int | None, ...]
 
 
-def trace_row(root: Cut) -> dict[Cut, Sources | None] | None:
-    """Every cut that the root's row needs, with None for data. None if the rows do not separate."""
-    trace: dict[Cut, Sources | None] = {}
-    pending = [root]
-    while pending:
-        node, axis = cut = pending.pop()
-        if cut in trace:
-            continue
-        sources = trace[cut] = _sources(node, axis)
-        if sources is None and node.varies:
-            return None
-        pairs = zip(node.operands, sources or (), strict=False)
-        pending += [(operand, source) for operand, source in pairs if source is not None]
-    return trace
+def data_cuts(roots: Iterable[Node]) -> list[Cut]:
+    """The cuts under the roots whose rows can each be computed alone, and from a row of data."""
+    reads_data: dict[Cut, bool] = {}
+    for node in ordered(roots, stop=lambda node: not (node.varies or isinstance(node, View))):
+        for axis in (axis for axis, length in enumerate(node.shape) if length > 1):
+            sources = _sources(node, axis)
+            if sources is None:
+                if not node.varies:
+                    reads_data[node, axis] = True
+            elif all(cut in reads_data for cut in _cuts(node, sources)):
+                reads_data[node, axis] = any(reads_data[cut] for cut in _cuts(node, sources))
+    return [cut for cut, reads in reads_data.items() if reads]
 
 
 def one_row(losses: Node) -> tuple[Node, dict[Cut, Variable]]:
     """One element of a vector whose rows separate, and the parameters that stand for its data."""
-    trace = trace_row((losses, 0))
-    assert trace is not None
+    trace: dict[Cut, Sources | None] = {}
+    pending = [(losses, 0)]
+    while pending:
+        if (cut := pending.pop()) not in trace:
+            sources = trace[cut] = _sources(*cut)
+            pending += _cuts(cut[0], sources) if sources else []
     rows: dict[Cut, Node] = {}
     parameters: dict[Cut, Variable] = {}
     for node, axis in sorted(trace, key=lambda cut: (cut[0].serial, cut[1])):
@@ -51,28 +65,23 @@ def one_row(losses: Node) -> tuple[Node, dict[Cut, Variable]]:
     return build.reshape(rows[losses, 0], ()), parameters
 
 
+def _cuts(node: Node, sources: Sources) -> list[Cut]:
+    pairs = zip(node.operands, sources, strict=True)
+    return [(operand, axis) for operand, axis in pairs if axis is not None]
+
+
 def _row_shape(node: Node, axis: int) -> Shape:
     return (*node.shape[:axis], 1, *node.shape[axis + 1 :])
 
 
 def _sources(node: Node, axis: int) -> Sources | None:
+    """None for data, and for a varying node whose rows do not separate."""
     if isinstance(node, View):
         return _view_sources(node, axis)
-    if not node.varies:
+    if not node.varies or not node.operands or (isinstance(node, Concat) and axis == node.axis):
         return None
-    if isinstance(node, Map) or (isinstance(node, Concat) and axis != node.axis):
-        return (axis,) * len(node.operands)
-    if isinstance(node, Reduce):
-        return (
-            [each for each in range(len(node.operands[0].shape)) if each not in node.axes][axis],
-        )
-    if isinstance(node, Contract):
-        label = node.labels[2][axis]
-        return tuple(labels.index(label) if label in labels else None for labels in node.labels[:2])
-    if isinstance(node, Gather):
-        picked = len(node.operands[1].shape)
-        return (None, axis) if axis < picked else (axis - picked + 1, None)
-    return None
+    _, pieces = cuts.cut(cuts.Piece(node, axis, 0, 1))
+    return tuple(piece.axis for piece in pieces)
 
 
 def _view_sources(node: View, axis: int) -> Sources | None:
