@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike
 
 from nacc.certify.circuit import leaf_value
 from nacc.certify.elements import Element
-from nacc.certify.rebuilding import rebuilt
 from nacc.graph import build, gates
+from nacc.graph.cuts import rebuilt
 from nacc.graph.node import Array, Concat, Constant, Gather, Map, Node, Reduce, View, circuit_nodes
 
 # Below these counts of scalar gates, in a circuit and in a pack, packing costs more than it saves.

@@ -1,0 +1,130 @@
+"""Cuts a node along one axis, so that a pass can take a huge array a block at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nacc.graph.arrays import product_axes
+from nacc.graph.node import Concat, Contract, Gather, Map, Node, Reduce, Shape, View
+from nacc.graph.strides import Affine, dense_strides, substitute, unflatten
+
+
+class Piece(NamedTuple):
+    """The elements of a node with `start <= index < stop` on `axis`, or all if that is None.
+
+    Axes count as in `work_shape`, so a piece may also be some of the terms of a reduction.
+    """
+
+    node: Node
+    axis: int | None = None
+    start: int = 0
+    stop: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        length = self.stop - self.start
+        return tuple(length if at == self.axis else n for at, n in enumerate(self.node.shape))
+
+
+def work_shape(node: Node) -> Shape:
+    """The node's axes, followed by those that it reduces."""
+    if isinstance(node, Contract):
+        return tuple(node.lengths[label] for label in product_axes(node)[0])
+    if isinstance(node, Reduce):
+        return node.shape + tuple(node.operands[0].shape[axis] for axis in node.axes)
+    return node.shape
+
+
+def stand_in(shape: Shape) -> Node:
+    """An operand of which only the shape is known."""
+    return Node((), shape)
+
+
+def cut(piece: Piece) -> tuple[Node, list[Piece]]:
+    """A small node that computes the piece, and the pieces of the operands that it reads."""
+    node, axis, start, stop = piece
+    if axis is None:
+        return node, [Piece(operand) for operand in node.operands]
+    if isinstance(node, View):
+        return _cut_view(node, axis, piece)
+    if isinstance(node, Concat) and axis == node.axis:
+        needed = _overlaps(node, start, stop)
+    else:
+        pairs = zip(node.operands, _operand_axes(node, axis), strict=True)
+        needed = [Piece(part) if at is None else Piece(part, at, start, stop) for part, at in pairs]
+    return rebuilt(node, [stand_in(part.shape) for part in needed]), needed
+
+
+def _operand_axes(node: Node, axis: int) -> list[int | None]:
+    if isinstance(node, Contract):
+        label = product_axes(node)[0][axis]
+        return [own.index(label) if label in own else None for own in node.labels[:2]]
+    if isinstance(node, Reduce):
+        kept = [at for at in range(len(node.operands[0].shape)) if at not in node.axes]
+        return [[*kept, *node.axes][axis]]
+    if isinstance(node, Gather):
+        rank = len(node.operands[1].shape)
+        return [None, axis] if axis < rank else [axis - rank + 1, None]
+    return [axis] * len(node.operands)
+
+
+def rebuilt(node: Node, operands: Sequence[Node]) -> Node:
+    """The same operation at the same place. A view's operand must keep its shape."""
+    made: Node
+    if isinstance(node, Map):
+        made = Map(node.gate, tuple(operands))
+    elif isinstance(node, Reduce):
+        made = Reduce(node.kind, operands[0], node.axes)
+    elif isinstance(node, Contract):
+        made = Contract(operands[0], operands[1], node.labels)
+    elif isinstance(node, Concat):
+        made = Concat(tuple(operands), node.axis)
+    elif isinstance(node, View):
+        made = View(operands[0], node.shape, node.offset, node.strides)
+    else:
+        made = Gather(*operands)
+    made.place = node.place
+    return made
+
+
+def _overlaps(node: Concat, start: int, stop: int) -> list[Piece]:
+    pieces = []
+    for operand in node.operands:
+        length = operand.shape[node.axis]
+        if start < length and stop > 0:
+            pieces.append(Piece(operand, node.axis, max(start, 0), min(stop, length)))
+        start, stop = start - length, stop - length
+    return pieces
+
+
+def _cut_view(node: View, axis: int, piece: Piece) -> tuple[Node, list[Piece]]:
+    (operand,), shape = node.operands, piece.shape
+    flat = Affine(node.offset + piece.start * node.strides[axis], node.strides)
+    needed = Piece(operand)
+    if node.strides[axis]:
+        narrow, within = _narrowed(operand, flat, shape)
+        # Reading most of the operand for every block would repeat its work many times over.
+        if 2 * math.prod(narrow.shape) <= operand.size:
+            needed, flat = narrow, within
+    return View(stand_in(needed.shape), shape, *flat), [needed]
+
+
+def _narrowed(operand: Node, flat: Affine, shape: Shape) -> tuple[Piece, Affine]:
+    """The thinnest piece of the operand that holds these positions, and the positions within it."""
+    indices = unflatten(flat, shape, operand.shape)
+    if indices is None:
+        axis = next(at for at, length in enumerate(operand.shape) if length > 1)
+        step = dense_strides(operand.shape)[axis]
+        first, last = (end // step for end in flat.span(shape))
+        return Piece(operand, axis, first, last + 1), Affine(
+            flat.offset - first * step, flat.strides
+        )
+    spans = [index.span(shape) for index in indices]
+    axis = min(
+        range(len(spans)), key=lambda at: (spans[at][1] + 1 - spans[at][0]) / operand.shape[at]
+    )
+    piece = Piece(operand, axis, spans[axis][0], spans[axis][1] + 1)
+    strides = dense_strides(piece.shape)
+    return piece, substitute(Affine(-piece.start * strides[axis], strides), indices, len(shape))
