@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from nacc.solvers.deterministic.descents import Descents, log
+from nacc.solvers.deterministic.descents import Descents
 from nacc.solvers.deterministic.goldstein import minimize_goldstein
 from nacc.solvers.deterministic.loops.problem import FINISHED, ROUNDED, SPENT, STUCK
 from nacc.solvers.deterministic.run import Run, Stop, diverged, length
@@ -18,8 +18,8 @@ from nacc.solvers.deterministic.segment import certify_on_segment
 _DESCENT_SHARE = 0.8
 _FAILURES = 3
 _ESCAPES = 10
-# With no budget given, the hull may take this many operations, and the plain algorithm these calls.
-_HULL_WORK, _PLAIN_CALLS = 3e11, 100_000
+# These hold where no budget is given.
+_ROUNDS, _HULL_WORK, _PLAIN_CALLS = 12, 3e11, 100_000
 
 
 def minimize_auto(run: Run) -> None:
@@ -59,18 +59,15 @@ def _finds_lower_nearby(run: Run, gain: float) -> bool:
 def _certify(run: Run, descents: Descents, search: Search) -> None:
     failures = 0
     for effort in itertools.count(1):
-        outcome = search.attempt(min(effort, 30), hasty=True)
+        outcome = search.attempt(effort, hasty=True)
         if outcome == SLOW:
             with run.within(0.9):
                 if certify_on_segment(run, descents):
                     return
-            outcome = search.attempt(min(effort, 30), hasty=False)
-        log(
-            "search", outcome, run.calls, run.best_value, search.state.norm, search.hull.state.count
-        )
+            outcome = search.attempt(effort, hasty=False)
         if outcome == FINISHED:
             return
-        if search.work > _HULL_WORK and not run.has_budget:
+        if not run.has_budget and (search.work > _HULL_WORK or effort == _ROUNDS):
             raise Stop("budget", "The default effort found no certificate. Give a time limit.")
         if outcome not in (SPENT, SLOW):
             failures += 1
@@ -85,9 +82,8 @@ def _certify(run: Run, descents: Descents, search: Search) -> None:
 def _last_resort(run: Run, search: Search, outcome: int) -> None:
     """Where bisections fail on the relu circuit, they are sure to end on the softrelu variant."""
     if outcome == STUCK and run.objective.smooth:
-        with run.within(
-            0.9 if run.has_budget else min((run.calls + _PLAIN_CALLS) / run.max_calls, 1)
-        ):
+        share = 0.9 if run.has_budget else (run.calls + _PLAIN_CALLS) / run.max_calls
+        with run.within(min(share, 0.9)):
             try:
                 minimize_goldstein(run)
                 return
@@ -97,7 +93,15 @@ def _last_resort(run: Run, search: Search, outcome: int) -> None:
     search.restart()
     if search.attempt(1, hasty=False) == FINISHED:
         return
-    if outcome == ROUNDED or np.spacing(length(run.best)) > 1e-3 * run.delta:
+    if run.tally.last_refused > run.calls - 200 > 0:
+        raise Stop(
+            "stalled",
+            "Beside the best point, the value or the gradient overflows or is undefined. "
+            "Rescale the function, or give a box that keeps it inside its domain.",
+        )
+    coarse_x = np.spacing(length(run.best)) > 1e-3 * run.delta
+    coarse_f = np.spacing(abs(run.best_value)) > run.delta * run.epsilon
+    if outcome == ROUNDED or coarse_x or coarse_f:
         raise Stop(
             "stalled",
             "This delta or epsilon is beyond the reach of float64 here. "
@@ -111,4 +115,4 @@ def _keeps_falling(run: Run) -> bool:
     travel, before = run.best - run.start, run.best_value
     if length(travel) < 1e8 * (1 + length(run.start)):
         return False
-    return run.evaluate(run.clipped(run.best + travel), always=True)[0] < before
+    return run.value(run.clipped(run.best + travel)) < before

@@ -35,7 +35,8 @@ def minimize_program(program: Program, options: Options, monitor: Monitor) -> So
     began = time.perf_counter()
     options = resolved(program, options)
     delta, epsilon, start = options.delta, options.epsilon, options.start
-    assert delta is not None and start is not None
+    assert delta is not None
+    assert start is not None
     structure = _structure(program)
     lower, upper, _ = program.region
     with ExitStack() as frames:
@@ -51,7 +52,7 @@ def minimize_program(program: Program, options: Options, monitor: Monitor) -> So
             delta,
             structure.work,
             smooth=partial(oracle, structure.softened, 1.0) if structure.softened else None,
-            check=partial(_check, replace(program, constraints=()), delta, epsilon),
+            check=partial(_check, replace(program, constraints=()), options, monitor),
         )
         run = Run(objective, start, options, monitor, began)
         if not run.begin():
@@ -76,12 +77,22 @@ def _closed_box(lower: Array, upper: Array, start: Array) -> tuple[Array, Array]
 
 
 def _check(
-    program: Program, delta: float, epsilon: float, x: Array, points: Array, weights: Array
+    program: Program, options: Options, monitor: Monitor, x: Array, points: Array, weights: Array
 ) -> Proof:
     from nacc.certify import check_certificate
 
-    verdict = check_certificate(program, x, points, weights, delta, epsilon)
-    return Proof(verdict.gradient_norm, tuple(verdict.refused), verdict.reason)
+    assert options.delta is not None
+    verdict = check_certificate(
+        program,
+        x,
+        points,
+        weights,
+        options.delta,
+        options.epsilon,
+        threads=options.threads,
+        interrupt=monitor.interrupt,
+    )
+    return Proof(verdict.gradient_norm, verdict.refused, verdict.reason)
 
 
 def _structure(program: Program) -> _Structure:

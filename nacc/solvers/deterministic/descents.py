@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -13,19 +12,10 @@ from nacc.solvers.deterministic.loops.metric import Metric, new_metric
 from nacc.solvers.deterministic.loops.problem import SPENT
 from nacc.solvers.deterministic.run import Run, length
 
-
-def K(name, default):
-    return float(os.environ.get(name, default))
-
-
-def log(*a):
-    if os.environ.get("LOG"):
-        print("   ", *(f"{x:.10g}" if isinstance(x, float) else x for x in a))
-
-
 # A dense metric is always worth its cost up to the first dimension, and never above the second.
 _SMALL, _LARGEST_DENSE = 300, 2500
-_MOST_STAGES = 40
+_MOST_STAGES, _MOST_POLISHES = 40, 5
+# Gains are judged over at least this many steps.
 _WINDOW = 20
 _NOTHING = np.zeros(0)
 
@@ -43,47 +33,37 @@ class Descents:
     def __init__(self, run: Run) -> None:
         self.run, self.size = run, run.start.size
         self.origin = run.best_value
-        self.relative_gain = min(1e-2 * run.delta * run.epsilon, 1e-6)
         self.path: list[Stage] = []
-        self._memory = int(
-            np.clip(run.objective.work / self.size / K("MEMD", 100), K("MEM", 10), K("MEMMAX", 30))
-        )
-        self._limited_work = run.objective.work + 8 * self._memory * self.size
-        self._dense_work = run.objective.work + 3 * self.size**2
+        self._relative_gain = min(1e-2 * run.delta * run.epsilon, 1e-6)
+        self._memory = int(np.clip(run.objective.work / self.size / 100, 10, 30))
         self._walls = _NOTHING
-
-    @property
-    def least_gain(self) -> float:
-        """What a step must gain where f nears 0, and so no longer gives a scale."""
-        return self.relative_gain * min(1e-3 * (self.origin - self.run.best_value), 1.0)
 
     @property
     def worthwhile(self) -> float:
         """What a step must gain to pay."""
         value = self.run.best_value
-        return max(self.least_gain, self.relative_gain * min(abs(value), self.origin - value))
+        return max(self._least_gain, self._relative_gain * min(abs(value), self.origin - value))
+
+    @property
+    def _least_gain(self) -> float:
+        """What a step must gain where f nears 0, and so no longer gives a scale."""
+        return self._relative_gain * min(1e-3 * (self.origin - self.run.best_value), 1.0)
 
     def from_point(self, x: Array, effort: int) -> None:
         """Effort 0 is for a fresh start. Higher ones stay nearer to x, and work harder there."""
         run = self.run
         self.origin = run.best_value
         reach = max(length(x), 1.0) * (1e-2 if effort else 1.0)
-        metric = self._metric(x, reach, dense=False)
-        x = self._descend(x, metric, window=10, stage_gain=0.5)[0].x
-        log("first", run.calls, run.best_value)
+        # A few steps show how far f can fall, which the widths are scaled by.
+        first = self._prepare(x, window=10)
+        first.state.stage_gain = 0.5
+        run.drive(descend, first, new_metric(self._diagonal(x, reach), self._memory))
         dense = self.size <= (_LARGEST_DENSE if effort > 1 else _SMALL)
         if run.objective.smooth:
-            dense |= self._through_widths(x, 1e-2 * reach, effort)
-        for _ in range(5):
+            dense |= self._through_widths(first.x, 1e-2 * reach, effort)
+        for _ in range(_MOST_POLISHES):
             before = run.best_value
-            x = run.shaken(run.best, 1e-10 * (np.abs(run.best) + run.delta))
-            metric = self._metric(x, K("REACH", 1e-2) * reach, dense=dense)
-            self._descend(
-                x,
-                metric,
-                window=_WINDOW + (min(self.size, int(K("WIN", 100)) << effort) if dense else 0),
-            )
-            log("exact", dense, run.calls, run.best_value)
+            self._polish(effort, dense=dense)
             if before - run.best_value <= 1e4 * self.worthwhile:
                 break
 
@@ -95,68 +75,33 @@ class Descents:
         state.least_gain = 1e-13 * abs(self.origin - self.run.best_value)
         scale = 1e-3 * self.run.delta / max(length(tilt), 1.0)
         self.run.drive(descend, descent, new_metric(np.full(self.size, scale), self._memory))
-        log("settle", descent.state.steps, descent.state.norm)
         return descent
 
     def _through_widths(self, x: Array, reach: float, effort: int) -> bool:
         """Follows the minimiser as the width shrinks. Says whether that took a dense metric."""
-        run = self.run
-        width = self._first_width(x, 1e-4 if effort else K("THETA", 0.1))
-        metric = self._metric(x, reach, dense=False, smooth=True)
-        self.path = []
+        run, self.path = self.run, []
+        width = self._first_width(x, 1e-4 if effort else 0.1)
+        metric = new_metric(self._diagonal(x, reach, smooth=True), self._memory)
         for _ in range(_MOST_STAGES):
             descent, metric = self._stage(x, metric, effort)
             x, steps = run.clipped(descent.x), descent.state.steps
-            gap = abs(descent.state.value - run.value(x))
-            log(
-                "soft",
-                width,
-                metric.triangle.size > 0,
-                steps,
-                run.calls,
-                descent.state.value,
-                gap,
-                run.best_value,
-            )
+            value = run.value(x)
             self.path.append(Stage(width, x))
-            if len(self.path) > 1:
+            if not value - self.origin <= 10 * (abs(self.origin) + self.origin - run.best_value):
+                # This width has led far astray, as it can where a kink is a factor of a product.
+                x, steps, self.path = run.best.copy(), 0, []
+            elif len(self.path) > 1:
                 run.value(self._predicted(0.0))
-            if not K("END", 10) * self.worthwhile < gap < np.inf:
+            if abs(descent.state.value - value) <= 10 * self.worthwhile or self._path_has_ended():
                 break
-            width /= K("SHRINK", 5) if steps > _WINDOW else K("FAST", 25)
+            width /= 5 if steps > _WINDOW else 25
             run.set_width(width)
             if len(self.path) > 1:
-                x = min(x, self._predicted(width), key=lambda y: run.value(y, smooth=True))
+                x = min(x, self._predicted(width), key=lambda point: run.value(point, smooth=True))
             if not steps:
-                metric = self._metric(x, width, dense=metric.triangle.size > 0, smooth=True)
+                memory = None if metric.triangle.size else self._memory
+                metric = new_metric(self._diagonal(x, width, smooth=True), memory)
         return metric.triangle.size > 0
-
-    def _stage(self, x: Array, metric: Metric, effort: int) -> tuple[Descent, Metric]:
-        """Minimises at one width, to a small part of the error that the width itself makes.
-
-        Limited memory gives way to a dense metric once it has cost a fair part of what that would.
-        """
-        run = self.run
-        gap = abs(run.value(x, smooth=True) - run.value(x)) / 30**effort
-        if not metric.triangle.size:
-            patience = _WINDOW + K("PAT", 0.2) * self.size * self._dense_work / self._limited_work
-            descent, outcome = self._descend(
-                x,
-                metric,
-                smooth=True,
-                least_gain=gap * float(np.clip(K("KL", 1e-11) * self._limited_work, 1e-6, 1e-3)),
-                step_limit=int(patience) if self.size <= _LARGEST_DENSE else 0,
-            )
-            if outcome != SPENT:
-                return descent, metric
-            x, metric = descent.x, new_metric(K("BOOST", 10) * metric.diagonal, None)
-        return self._descend(x, metric, smooth=True, least_gain=K("KD", 1e-3) * gap)[0], metric
-
-    def _predicted(self, width: float) -> Array:
-        """Once the near kinks stay the same, the minimiser is nearly linear in the width."""
-        older, newer = self.path[-2:]
-        onward = (newer.width - width) / (older.width - newer.width)
-        return self.run.clipped(newer.x + onward * (newer.x - older.x))
 
     def _first_width(self, x: Array, part: float) -> float:
         """Sets a width that changes f by this part of its size, whatever the kinks' units."""
@@ -174,31 +119,83 @@ class Descents:
         run.set_width(10**low)
         return float(10**low)
 
-    def _metric(self, x: Array, reach: float, *, dense: bool, smooth: bool = False) -> Metric:
-        """A fresh metric, whose first step has the length `reach`."""
+    def _stage(self, x: Array, metric: Metric, effort: int) -> tuple[Descent, Metric]:
+        """Minimises at one width, to a small part of the error that the width itself makes.
+
+        Limited memory gives way to a dense metric once it has cost a fair part of what that would.
+        """
+        run, work, size = self.run, self.run.objective.work, self.size
+        error = abs(run.value(x, smooth=True) - run.value(x)) / 30**effort
+        # Cheap steps are held to less, since an accurate path makes the certificate easy.
+        floor = self.worthwhile * max(1e-3, min(work / 2e7, 2.0) ** 2)
+        if not metric.triangle.size:
+            step_work = work + 8 * self._memory * size
+            part = min(max(1e-11 * step_work, 1e-6), 1e-3)
+            descent = self._prepare(x, smooth_gain=max(part * error, floor))
+            if size <= _LARGEST_DENSE:
+                descent.state.step_limit = _WINDOW + 0.2 * size * (work + 3 * size**2) // step_work
+            if run.drive(descend, descent, metric) != SPENT:
+                return descent, metric
+            # BFGS shrinks a direction in one step, but takes many to stretch one.
+            x, metric = descent.x, new_metric((1e7 if size <= _SMALL else 10) * metric.diagonal)
+        descent = self._prepare(x, dense=True, smooth_gain=max(1e-3 * error, floor))
+        run.drive(descend, descent, metric)
+        return descent, metric
+
+    def _predicted(self, width: float) -> Array:
+        """Once the near kinks stay the same, the minimiser is nearly linear in the width."""
+        older, newer = self.path[-2:]
+        onward = (newer.width - width) / (older.width - newer.width)
+        return self.run.clipped(newer.x + onward * (newer.x - older.x))
+
+    def _path_has_ended(self) -> bool:
+        if len(self.path) < 3:
+            return False
+        x = self.path[-1].x
+        return length(x - self.path[-3].x) <= 1e-12 * max(length(x), self.run.delta)
+
+    def _polish(self, effort: int, *, dense: bool) -> None:
+        """Descends on the exact function from the best point, with a fresh metric."""
+        run = self.run
+        x = run.shaken(run.best, 1e-10 * (np.abs(run.best) + run.delta))
+        diagonal = self._diagonal(x, (10 if self.size <= _SMALL else 1e-2) * max(length(x), 1.0))
+        if dense:
+            window = _WINDOW + (min(5 * self.size, 120) << effort)
+            descent = self._prepare(x, window=window, dense=True)
+            run.drive(descend, descent, new_metric(diagonal * self._boosts(x)))
+        else:
+            run.drive(descend, self._prepare(x), new_metric(diagonal, self._memory))
+
+    def _boosts(self, x: Array) -> Array:
+        """Large for a variable whose column is in tiny units, and 1 for the others."""
+        run = self.run
+        probes = [run.evaluate(run.shaken(x, 0.1 * (np.abs(x) + run.delta))) for _ in range(6)]
+        slopes = [np.abs(gradient) for value, gradient in probes if value < np.inf]
+        typical = np.max([np.zeros(x.size), *slopes], axis=0)
+        ratios = np.where(typical > 0, typical.max() / typical, 1.0)
+        return np.square(np.clip(ratios / 30, 1.0, 1e14))
+
+    def _diagonal(self, x: Array, reach: float, *, smooth: bool = False) -> Array:
+        """That of a fresh metric, whose first step has the length `reach`."""
         gradient = self.run.evaluate(x, smooth=smooth)[1]
         if gradient.any() or not self._walls.size:
             self._walls = np.abs(gradient) + np.abs(gradient).mean()
-        scale = reach / max(length(gradient), 1e-150)
-        return new_metric(np.full(self.size, scale), None if dense else self._memory)
+        return np.full(self.size, reach / max(length(gradient), 1e-150))
 
-    def _descend(
+    def _prepare(
         self,
         x: Array,
-        metric: Metric,
         *,
         window: int = _WINDOW,
-        smooth: bool = False,
-        least_gain: float = 0.0,
-        stage_gain: float = 0.0,
-        step_limit: int = 0,
-    ) -> tuple[Descent, int]:
-        descent = new_descent(x, self._walls if metric.triangle.size else _NOTHING, _NOTHING)
+        dense: bool = False,
+        smooth_gain: float | None = None,
+    ) -> Descent:
+        """With a `smooth_gain`, it descends on the softrelu variant while steps gain that much."""
+        descent = new_descent(x, self._walls if dense else _NOTHING, _NOTHING)
         state = self.run.estimate = descent.state
-        state.smooth, state.window, state.step_limit = smooth, window, step_limit
-        state.origin, state.relative_gain = self.origin, self.relative_gain
-        state.least_gain, state.stage_gain = max(least_gain, self.least_gain), stage_gain
-        if smooth:
-            # A narrow width shortens the steps, so the last stages must not be judged by them.
-            state.least_gain, state.relative_gain = max(least_gain, 1e-3 * self.worthwhile), 0.0
-        return descent, self.run.drive(descend, descent, metric)
+        state.window, state.origin, state.norm = window, self.origin, np.inf
+        if smooth_gain is None:
+            state.least_gain, state.relative_gain = self._least_gain, self._relative_gain
+        else:
+            state.smooth, state.least_gain = True, smooth_gain
+        return descent

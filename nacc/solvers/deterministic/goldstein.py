@@ -17,11 +17,9 @@ def minimize_goldstein(run: Run, width: float | None = None) -> None:
         if run.objective.smooth:
             run.set_width(width)
         walk = new_walk(x, run.delta / 2, run.epsilon / 2, max(2, POINT_NUMBERS // x.size))
-        try:
-            run.estimate = walk.state
-            outcome = run.drive(advance, walk)
-        finally:
-            value = run.evaluate(walk.x, always=True)[0]
+        run.estimate = walk.state
+        outcome = run.drive(advance, walk)
+        value = run.value(walk.x)
         if outcome == FULL:
             raise Stop("stalled", "The certificate outgrew its memory. Use the method auto.")
         if outcome == FINISHED:

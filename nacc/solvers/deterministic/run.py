@@ -112,9 +112,9 @@ class Run:
         return self.clipped(np.where(inside, point + shake, point - shake))
 
     def begin(self) -> bool:
-        """Whether the function is finite at the start. Its gradient need not be."""
+        """Whether the value is finite at the start. The gradient need not be."""
         with contextlib.suppress(Stop):
-            self.evaluate(self.start, always=True)
+            self.evaluate(self.start)
         return self.best_value < math.inf
 
     def finish(self, method: Callable[[Run], None]) -> Solution:
@@ -142,11 +142,8 @@ class Run:
     def value(self, point: Array, *, smooth: bool = False) -> float:
         return self.evaluate(point, smooth=smooth)[0]
 
-    def evaluate(
-        self, point: Array, *, smooth: bool = False, always: bool = False
-    ) -> tuple[float, Array]:
-        """`always` disregards the budgets, for a value without which there is no result."""
-        if not always:
+    def evaluate(self, point: Array, *, smooth: bool = False) -> tuple[float, Array]:
+        if self.calls:  # Without the first value there would be no result.
             self._enforce_limits()
         gradient = np.zeros(point.size)
         value = evaluate_once(self.problem, int(smooth), point, gradient)
@@ -240,7 +237,7 @@ class Run:
         return Progress(
             self.best.copy(),
             self.best_value,
-            float(self.estimate.norm) if self.estimate else math.inf,
+            math.inf if self.estimate is None else float(self.estimate.norm),
             self.calls,
             iterations,
             self.seconds,

@@ -14,6 +14,8 @@ from nacc.solvers.deterministic.run import POINT_NUMBERS, Run
 # An outcome beside those of the loops.
 SLOW = -1
 _BATCH = 200
+# Up to this dimension a sample is too cheap to give up on.
+_SMALL = 100
 _CHECKS = 8
 
 
@@ -40,11 +42,12 @@ class Search:
         It is SLOW if, at the rate at which g has been shrinking, it would need too many samples.
         """
         run, state, size = self.run, self.state, self.run.start.size
-        if state.value - run.best_value > state.radius * run.epsilon:
+        # The hull is given up only for a gain as large as a Goldstein step's, and beyond rounding.
+        if state.value - run.best_value > state.radius * run.epsilon + 1e-14 * abs(run.best_value):
             self.sampler.x[:], state.value = run.best, run.best_value
             state.stale, state.norm = 1, np.inf
-        state.moves_left = 4 << effort
-        allowed = 4 * size + 2000 if hasty else (20 * size + 5000) << effort
+        state.moves_left = 4 << min(effort, 30)
+        allowed = 4 * size + 2000 if hasty else (20 * size + 5000) * effort
         while True:
             before, samples = float(state.norm), int(state.samples)
             state.sample_limit = samples + _BATCH
@@ -54,7 +57,8 @@ class Search:
             if outcome != SPENT or not state.moves_left:
                 return outcome
             allowed -= _BATCH
-            if not state.norm * min(state.norm / before, 1) ** (allowed / _BATCH) < state.epsilon:
+            expected = state.norm * min(state.norm / before, 1) ** (allowed / _BATCH)
+            if allowed <= 0 or (size > _SMALL and not expected < state.epsilon):
                 return SLOW
 
     def _sample_and_check(self) -> int:

@@ -14,7 +14,7 @@ from __future__ import annotations
 import numpy as np
 
 from nacc.graph.node import Array
-from nacc.solvers.deterministic.descents import Descents, K, log
+from nacc.solvers.deterministic.descents import Descents
 from nacc.solvers.deterministic.loops.pieces import Pieces, cut, new_pieces
 from nacc.solvers.deterministic.loops.problem import FINISHED
 from nacc.solvers.deterministic.run import POINT_NUMBERS, Run, length
@@ -38,11 +38,9 @@ def certify_on_segment(run: Run, descents: Descents) -> bool:
         if segment is None:
             return False
         x, line = segment
-        log("segment", width, length(line), length(x - run.best))
         if length(line) < 0.9 * run.delta:
             pieces = new_pieces(x, line, run.epsilon, min(2 * x.size, POINT_NUMBERS // x.size))
             finished = run.drive(cut, pieces) == FINISHED
-            log("cut", finished, pieces.state.count, run.calls)
             return finished and _prove(run, pieces, 1e3 * descents.worthwhile)
         narrower = width * 0.3 * run.delta / length(line)
         x, width = run.clipped(x - (width - narrower) * drift), narrower
@@ -85,7 +83,12 @@ def _prove(run: Run, pieces: Pieces, negligible: float) -> bool:
         x, value = run.best, run.best_value
     gaps = np.where(mean > 0, x - run.problem.lower, run.problem.upper - x)
     norm = length(mean[gaps > run.delta])
-    log("mean", norm, value - run.best_value)
     if not (norm <= run.epsilon and value - run.best_value <= negligible):
         return False
-    return run.prove(x, value, points, weights, norm).norm <= run.epsilon
+    proof = run.prove(x, value, points, weights, norm)
+    if 0 < len(proof.refused) < weights.size:
+        # A piece too short to be clear of its kinks hands its weight to a neighbour.
+        kept = np.delete(np.arange(weights.size), proof.refused)
+        merged = np.add.reduceat(weights, np.append(0, kept[1:]))
+        proof = run.prove(x, value, points[kept], merged, norm)
+    return proof.norm <= run.epsilon

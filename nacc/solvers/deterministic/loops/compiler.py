@@ -22,10 +22,23 @@ Record = Any
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
+class _Fields(np.void):
+    """Like `np.record`, whose attributes cost ten times as much to reach."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except (IndexError, ValueError):
+            raise AttributeError(name) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+
 def record(integers: str, reals: str) -> Record:
     """A record of zeros, with the fields named in the two strings."""
     fields = [(name, "i8") for name in integers.split()] + [(name, "f8") for name in reals.split()]
-    return np.zeros(1, fields).view(np.recarray)[0]
+    return np.zeros(1, np.dtype((_Fields, fields)))[0]
 
 
 def inner(function: Function) -> Function:
@@ -36,7 +49,7 @@ def inner(function: Function) -> Function:
 def entry(function: Function) -> Function:
     """Compiles a function that Python calls, and keeps the machine code on disk if it can."""
     # Numba names a cache file after the function, and watches only the file that defines it.
-    function.__qualname__ += f"_{_sources_digest()}"
+    function.__qualname__ += f"_{_sources_digest(Path(function.__code__.co_filename).parent)}"
     dispatcher = njit(nogil=True, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # There is no directory to write to.
         dispatcher.enable_caching()
@@ -54,6 +67,7 @@ def entry(function: Function) -> Function:
 
 
 @cache
-def _sources_digest() -> str:
-    paths = [*sorted(Path(__file__).parent.glob("*.py")), Path(jitted.__file__)]
+def _sources_digest(directory: Path) -> str:
+    folders = (directory, Path(__file__).parent)
+    paths = sorted({Path(jitted.__file__), *(path for at in folders for path in at.glob("*.py"))})
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]

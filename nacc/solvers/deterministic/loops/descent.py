@@ -23,6 +23,7 @@ from nacc.solvers.deterministic.loops.metric import (
 )
 from nacc.solvers.deterministic.loops.problem import (
     DIVERGED,
+    EXACT_EVERY,
     FINISHED,
     HUGE,
     PAUSED,
@@ -39,8 +40,6 @@ from nacc.solvers.deterministic.loops.vectors import add_scaled, dot, set_scaled
 _SUFFICIENT_DECREASE = 1e-4
 _FLATTENING = 0.9
 _MOST_TRIALS = 40
-# On the smooth function, the exact one is evaluated after this many steps, to keep the best point.
-_EXACT_EVERY = 16
 
 
 class Descent(NamedTuple):
@@ -96,7 +95,7 @@ def descend(problem: Problem, descent: Descent, metric: Metric) -> int:
         elif _accepts(state, value, slope):
             _take_step(problem, descent, metric, value)
             if dot(descent.inside, descent.inside) > HUGE:
-                return DIVERGED
+                return STUCK if state.smooth else DIVERGED
             if state.steps >= state.next_review and not _has_paid(state):
                 return FINISHED
             if state.steps == state.step_limit:
@@ -197,7 +196,7 @@ def _take_step(problem: Problem, descent: Descent, metric: Metric, value: float)
         limited_update(metric)
     problem.tally.iterations += 1
     state.steps += 1
-    state.exact_due = state.smooth and state.steps % _EXACT_EVERY == 0
+    state.exact_due = state.smooth and state.steps % EXACT_EVERY == 0
     _aim(problem, descent, metric, value)
 
 

@@ -29,7 +29,7 @@ class Metric(NamedTuple):
     pending: Array
 
 
-def new_metric(diagonal: Array, memory: int | None) -> Metric:
+def new_metric(diagonal: Array, memory: int | None = None) -> Metric:
     """Starts as the diagonal matrix. It is dense if `memory` is None."""
     size, rows = diagonal.size, (memory or 0) + 1
     triangle = np.zeros(0 if memory else size * (size + 1) // 2)

@@ -13,6 +13,7 @@ from nacc.solvers.deterministic.loops.bisection import descends, halve, restart
 from nacc.solvers.deterministic.loops.compiler import Record, entry, inner, record
 from nacc.solvers.deterministic.loops.problem import (
     DIVERGED,
+    EXACT_EVERY,
     FINISHED,
     FULL,
     HUGE,
@@ -40,8 +41,8 @@ class Walk(NamedTuple):
 
 
 def new_walk(x: Array, radius: float, epsilon: float, capacity: int) -> Walk:
-    state = record(f"count {bisection.INTEGERS}", f"epsilon {bisection.REALS}")
-    state.radius, state.epsilon = radius, epsilon
+    state = record(f"count exact_due {bisection.INTEGERS}", f"epsilon {bisection.REALS}")
+    state.radius, state.epsilon, state.norm = radius, epsilon, math.inf
     shortest, gradient, difference = np.zeros((3, x.size))
     points = np.empty((capacity, x.size))
     return Walk(state, x.copy(), shortest, gradient, difference, points, np.empty(capacity))
@@ -57,11 +58,15 @@ def walk_weights(walk: Walk) -> Array:
 @entry
 def advance(problem: Problem, walk: Walk) -> int:
     state = walk.state
-    while state.count == 0 or state.norm > state.epsilon:
+    while state.norm > state.epsilon:
         if state.count == len(walk.points):
             return FULL
         if not may_call(problem):
             return PAUSED
+        if state.exact_due:
+            state.exact_due = 0
+            evaluate(problem, state.exact_due, walk.x, walk.gradient)
+            continue
         point = walk.points[state.count]
         set_scaled(point, 1.0, walk.x)
         if state.count:
@@ -86,7 +91,10 @@ def advance(problem: Problem, walk: Walk) -> int:
 @inner
 def _move(problem: Problem, walk: Walk, value: float) -> None:
     state = walk.state
-    problem.tally.iterations += state.count > 0
+    if state.count:
+        problem.tally.iterations += 1
+        if problem.tally.smooth_address:
+            state.exact_due = problem.tally.iterations % EXACT_EVERY == 0
     set_scaled(walk.x, 1.0, walk.points[state.count])
     set_scaled(walk.points[0], 1.0, walk.x)
     set_scaled(walk.shortest, 1.0, walk.gradient)

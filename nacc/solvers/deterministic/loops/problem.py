@@ -10,12 +10,14 @@ from nacc.graph.node import Array
 from nacc.solvers.deterministic.loops.compiler import Record, entry, inner, record
 from nacc.solvers.deterministic.loops.vectors import dot, set_scaled
 
-# Why a loop returned. It is STUCK when a search along a line fails, SPENT when it has taken the steps
-# that it was allowed, FULL when it has no room for a point, and ROUNDED when rounding stops it.
+# Why a loop returned. It is STUCK when a search along a line fails, SPENT when it has taken all the
+# steps allowed, FULL when it has no room for a point, and ROUNDED when rounding stops it.
 PAUSED, FINISHED, STUCK, DIVERGED, SPENT, FULL, ROUNDED = range(7)
 
-# Iterates and values this large count as divergence. Their squares are still finite.
+# A value, or the squared length of an iterate, this large counts as divergence.
 HUGE = 1e140
+# A loop on the smooth function evaluates the exact one after this many steps, for the best point.
+EXACT_EVERY = 16
 
 
 class Problem(NamedTuple):
@@ -31,7 +33,7 @@ def new_tally() -> Record:
     """The loops pause once `calls` or `iterations` reaches its limit."""
     return record(
         "exact_address exact_context smooth_address smooth_context boxed "
-        "calls call_limit iterations iteration_limit",
+        "calls call_limit iterations iteration_limit last_refused",
         "best_value",
     )
 
@@ -44,7 +46,10 @@ def may_call(problem: Problem) -> bool:
 
 @inner
 def evaluate(problem: Problem, smooth: int, point: Array, gradient: Array) -> float:
-    """The value, or infinity where the value is NaN or the gradient is not finite."""
+    """The value, or infinity to refuse a point where it or the gradient is not finite.
+
+    Only the exact function can show divergence: the smooth one may be unbounded when it is not.
+    """
     tally = problem.tally
     tally.calls += 1
     address = tally.smooth_address if smooth else tally.exact_address
@@ -57,8 +62,11 @@ def evaluate(problem: Problem, smooth: int, point: Array, gradient: Array) -> fl
     if not smooth and -math.inf < value < tally.best_value:
         tally.best_value = value
         set_scaled(problem.best, 1.0, point)
-    if value < -HUGE or (value < math.inf and dot(gradient, gradient) < math.inf):
+    if value < -HUGE:
+        return math.inf if smooth else value
+    if value < math.inf and dot(gradient, gradient) < math.inf:
         return value
+    tally.last_refused = tally.calls
     return math.inf
 
 

@@ -98,13 +98,21 @@ def sample(problem: Problem, sampler: Sampler, hull: Hull) -> int:
         if value < math.inf and slope <= 0.75 * state.norm:
             if not _keep_gradient(problem, sampler, hull):
                 return ROUNDED
-        elif descends(state, value):
+        elif descends(state, value) or _is_hidden_descent(state, value):
+            state.moves_left -= descends(state, value)
             set_scaled(sampler.x, 1.0, sampler.trial)
             state.value, state.stale = value, 1
-            state.moves_left -= 1
             problem.tally.iterations += 1
         elif not halve(state, value):
             return STUCK
+
+
+@inner
+def _is_hidden_descent(state: Record, value: float) -> bool:
+    """Whether the step's gain is too small for f to show, so that the slope has to decide."""
+    rounding = 1e-15 * abs(state.value)
+    hidden = 0.5 * state.radius * state.norm < rounding
+    return bool(state.halvings == 0 and hidden and value - state.value <= rounding)
 
 
 @inner

@@ -1,0 +1,1 @@
+"""Measures the deterministic solvers beside their peers. Run `python -m benchmarks.solvers -h`."""
