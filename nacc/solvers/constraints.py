@@ -35,7 +35,7 @@ FUTILE_GROWTH = 1e8
 # Distances relative to the start's size.
 FIRST_FENCE, FAR, LAST_FENCE = 4.0, 1e6, 1e12
 FENCE_RATIO = 10.0
-# A step may leave the feasible set by this share of its length through rounding alone.
+# Within this share of a step's length, rounding decides where the step ends.
 ROUNDING = 1e-9
 
 
@@ -94,8 +94,9 @@ class _Search:
         return self._uncertified(solution, best, status or "stalled")
 
     def _minimize(self) -> Solution:
-        program = penalized(self.program, self.weights)
+        program, delta = penalized(self.program, self.weights), self.delta
         if self.fence < math.inf:
+            delta = max(delta, ROUNDING * self.fence)
             lower, upper, _ = self.program.region
             sides = (np.clip(self.start + side * self.fence, lower, upper) for side in (-1, 1))
             parts = {each.name: getattr(program, each.name) for each in fields(program)}
@@ -104,7 +105,7 @@ class _Search:
         epsilon = self.options.epsilon * max(1.0, self.futile_growth / LARGEST_RAISE)
         share = ROUND_SHARE if self.cuts < MOST_CUTS else 1.0
         solution = self.ledger.run(
-            minimize_program, program, share, start=self.start, delta=self.delta, epsilon=epsilon
+            minimize_program, program, share, start=self.start, delta=delta, epsilon=epsilon
         )
         return replace(solution, penalty_weights=self.weights)
 
@@ -113,7 +114,7 @@ class _Search:
         sample, before = self.gauge.sample(solution.x), self.gauge.sample(self.start)
         violated = sample.violations > self.options.feasibility
         moved = float(np.abs(sample.x - self.start).max())
-        at_fence = moved >= self.fence - 2 * self.delta
+        at_fence = moved >= self.fence - 2 * solution.delta
         worse = self._shortfall(sample) > self._shortfall(before) + ROUNDING * moved
         far = at_fence or moved > FAR * self.size
         if violated.any() and (solution.status == "unbounded" or (far and worse)):
@@ -128,6 +129,9 @@ class _Search:
         if at_fence:
             self.fence, self.futile_growth = FENCE_RATIO * self.fence, 1.0
             return "unbounded" if self.fence > LAST_FENCE * self.size else None
+        if solution.delta > self.delta:  # A wide fence made the round coarse: refine it nearby.
+            self.fence = 1000 * solution.delta
+            return None
         distance = max(self.delta, 1e-9 * math.hypot(*sample.x))
         objective_slope, slopes = self.gauge.slopes(sample.x, distance)
         if not violated.any():
