@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from enum import Enum
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nacc.analysis.budget import Budget
+from nacc.analysis.gradients import gradient_of
+from nacc.analysis.ranges import Ranges
 from nacc.certify import check_certificate
-from nacc.codegen.kernel import Kernel, compile_program
+from nacc.codegen.kernel import compile_program
 from nacc.graph.node import Array
 from nacc.graph.program import Program
 from nacc.rigorous.rounding import norm_down
 
-MOST_GATES = 400_000_000
 # Outward rounding leaves about this much of a bound that is truly 0.
 NEGLIGIBLE = 1e-280
 _CALL_WORK = 40_000
@@ -46,6 +46,10 @@ class Record(NamedTuple):
     direction: Array
 
 
+def steepness(gradient: Array, goal: Goal) -> float:
+    return float(norm_down(gradient) if goal is Goal.EUCLIDEAN else np.abs(gradient).sum())
+
+
 def close_enough(score: Any, scale: Any, budget: Budget) -> Any:
     """The bound that leaves no gap worth work above an attained `score`, or -inf for no score."""
     target = score + budget.tolerance * np.maximum(scale, 0.0) + 1e-11 * abs(score) + NEGLIGIBLE
@@ -53,7 +57,7 @@ def close_enough(score: Any, scale: Any, budget: Budget) -> Any:
 
 
 class Attained:
-    """The best point found for each goal. A circuit of over MOST_GATES is never evaluated."""
+    """The best point found for each goal."""
 
     def __init__(
         self,
@@ -67,17 +71,15 @@ class Attained:
         self.lower, self.upper = box
         self.halves = self.upper / 2 - self.lower / 2
         self.records: dict[Goal, Record] = {}
-        self.is_affordable = gates <= MOST_GATES
+        self.is_ready = False
         self._work = _CALL_WORK + gates // 2 + 40 * program.dimension
         self._random = np.random.default_rng(program.seed)
 
-    @cached_property
-    def _relu(self) -> Kernel:
-        return compile_program(self.program, threads=self.threads)
-
-    @cached_property
-    def _soft(self) -> Kernel:
-        return compile_program(self.program, self.width, self.threads)
+    def compile(self) -> None:
+        """Builds the kernels, without which nothing is searched."""
+        self._relu = compile_program(self.program, threads=self.threads)
+        self._soft = compile_program(self.program, self.width, self.threads)
+        self.is_ready = True
 
     def score(self, goal: Goal) -> float:
         return self.records[goal].score if goal in self.records else -math.inf
@@ -91,14 +93,15 @@ class Attained:
 
     def search(self, goal: Goal, bound: float, budget: Budget) -> None:
         """Climbs from the best of many samples, and from the record, until that meets `bound`."""
-        if not self.is_affordable:
+        if not self.is_ready:
             return
         if goal is Goal.SMOOTHNESS:
             self._search_bends(bound, budget)
             return
         self.attempt(goal, self.program.region.start, budget)
         for _ in range(_CLIMBS * (4 if budget.is_timed else 1)):
-            starts, early = [], budget.share(0.3)
+            starts: list[Record] = []
+            early = budget.share(0.3)
             while len(starts) < _SAMPLES and not (early.is_spent or self._is_done(goal, bound)):
                 starts.append(self.attempt(goal, self.sample(corner=len(starts) % 4 == 0), early))
             if starts:
@@ -122,7 +125,7 @@ class Attained:
     def probe(self, goal: Goal, lower: Array, upper: Array, budget: Budget) -> None:
         """Tries a few of the boxes where the bound is worst, which come first."""
         for row in range(0, len(lower), max(1, min(len(lower) // 6, 8))):
-            if goal is not Goal.SMOOTHNESS:
+            if self.is_ready and goal is not Goal.SMOOTHNESS:
                 self.attempt(goal, lower[row] / 2 + upper[row] / 2, budget)
 
     def _is_done(self, goal: Goal, bound: float) -> bool:
@@ -151,7 +154,7 @@ class Attained:
             soft, soft_gradient = self._soft.value_and_grad(point)
             score, gradient = abs(soft - value), np.sign(soft - value) * (soft_gradient - gradient)
         elif goal in SLOPES:
-            score = norm_down(gradient) if goal is Goal.EUCLIDEAN else np.abs(gradient).sum()
+            score = steepness(gradient, goal)
         else:
             score, gradient = (value, gradient) if goal is Goal.HIGHEST else (-value, -gradient)
         score = float(score) if math.isfinite(value) and math.isfinite(score) else -math.inf
@@ -177,23 +180,25 @@ class Attained:
 
     def scaled(self, direction: Array, step: float) -> Array:
         """At most `step` times half of each side."""
-        return np.nan_to_num(step * self.halves * (direction / np.abs(direction).max(initial=0.0)))
+        unit = direction / np.abs(direction).max(initial=0.0)
+        return np.asarray(np.nan_to_num(step * self.halves * unit))
 
     def _search_bends(self, bound: float, budget: Budget) -> None:
+        self._keep(Goal.SMOOTHNESS, Record(0.0, self.program.region.start, self.halves))
         for _ in range(100 if budget.is_timed else 16):
             self._follow_bend(self.sample(), self.sample(), budget)
             if budget.is_spent or self._is_done(Goal.SMOOTHNESS, bound):
                 break
-        if Goal.SMOOTHNESS in self.records:
-            # Random points seldom fall inside a bend, where the two variants differ.
-            self.attempt(Goal.DISTANCE, self.records[Goal.SMOOTHNESS].point, budget)
+        # Random points seldom fall inside a bend, where the two variants differ.
+        self.attempt(Goal.DISTANCE, self.records[Goal.SMOOTHNESS].point, budget)
 
     def _follow_bend(self, one: Array, other: Array, budget: Budget) -> None:
         """Halves a segment toward the sharpest change of the gradient, then turns it along that."""
 
         def gradient(point: Array) -> Array:
             budget.spend(self._work)
-            return self._soft.value_and_grad(point)[1]
+            value, found = self._soft.value_and_grad(point)
+            return found if math.isfinite(value) else found * math.nan
 
         first, second, previous = gradient(one), gradient(other), 0.0
         for _ in range(40):
@@ -220,6 +225,14 @@ class Attained:
         plain = replace(self.program, constraints=())
         for goal in SLOPES:
             if goal in self.records:
-                point = self.records[goal].point
-                if check_certificate(plain, point, point[None], np.ones(1), 1.0, 1.0).refused:
+                score, point, _ = self.records[goal]
+                if self.halves.all():
+                    is_kink = bool(
+                        check_certificate(plain, point, point[None], [1.0], 1, 1).refused
+                    )
+                else:
+                    # The checker overlooks kinks in variables that the box holds still.
+                    ranges = Ranges(plain, [plain.output], point, point)
+                    is_kink = steepness(gradient_of(ranges).clearance, goal) < score * (1 - 1e-6)
+                if is_kink:
                     del self.records[goal]

@@ -32,12 +32,17 @@ class Budget:
         return self.deadline < math.inf
 
     @property
-    def is_spent(self) -> bool:
-        return not self.affords(0)
+    def is_late(self) -> bool:
+        return time.monotonic() >= self.deadline
 
-    def affords(self, operations: float) -> bool:
-        finish = time.monotonic() + operations * 1e-9
-        return self.spent + operations < self.operations and finish < self.deadline
+    @property
+    def is_spent(self) -> bool:
+        return self.left <= 0
+
+    @property
+    def left(self) -> float:
+        """About how many operations remain."""
+        return min(self.operations - self.spent, (self.deadline - time.monotonic()) * 1e9)
 
     def spend(self, operations: float) -> None:
         self.spent += int(operations)

@@ -27,7 +27,7 @@ def factor_below(matrix: Array, error: float) -> tuple[Array, float] | None:
     shifted = -(matrix.T @ matrix)
     shifted[np.diag_indices(columns)] += 1 - shift
     try:
-        factor = np.linalg.cholesky(shifted)
+        factor = np.asarray(np.linalg.cholesky(shifted), dtype=np.float64)
     except np.linalg.LinAlgError:
         return None
     rounding = relative_error(columns) * norm_up(factor) ** 2

@@ -19,6 +19,7 @@ from nacc.graph.node import Array
 from nacc.rigorous.rounding import inflate, round_up
 
 MOST_LEVELS, MOST_CURVED_LEVELS = 20_000, 600
+_LEAST_ALLOWANCE = 10_000_000
 SOFT_GOALS = (Goal.SMOOTHNESS, Goal.DISTANCE)
 
 
@@ -35,13 +36,16 @@ class Dense:
 
     def __init__(self, flat: Flattened, facts: Facts, budget: Budget) -> None:
         self.flat, self.facts = flat, facts
-        self.relu = self.soft = Relaxation(flat, *facts.box)
+        allowance = int(np.clip(budget.left / 6, _LEAST_ALLOWANCE, 2**60))
+        self.relu = self.soft = Relaxation(flat, *facts.box, 0.0, allowance)
         if len(self.relu.kinks) and facts.width:
-            self.soft = Relaxation(flat, *facts.box, facts.width)
+            self.soft = Relaxation(flat, *facts.box, facts.width, allowance)
         budget.spend(self.relu.work + self.soft.work)
         units = self.relu.units
         slopes = unit_slopes(flat, units)[1]
+        spreads = round_up(self.soft.units["value_high"] - self.soft.units["value_low"])
         for node, members in flat.units.items():
+            facts.tighten(node, Goal.DISTANCE, spreads[members].max())
             facts.tighten(node, Goal.LOWEST, -units["value_low"][members].min())
             facts.tighten(node, Goal.HIGHEST, units["value_high"][members].max())
             facts.tighten(node, Goal.MAXIMUM, slopes[members].max())

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from nacc.analysis.attained import Goal
+from nacc.analysis.curves import centred
 from nacc.analysis.folded import times
-from nacc.analysis.gradients import Softness, adjoints_of, gradient_sizes
+from nacc.analysis.gradients import Softness, gradient_of
 from nacc.analysis.ranges import Ranges, count_relus
 from nacc.analysis.recursive import node_constants
 from nacc.analysis.results import Recursive, Relus
 from nacc.analysis.slopes import Slopes
-from nacc.graph import gates
-from nacc.graph.node import Array, Node
+from nacc.graph.node import Array, Node, View
 from nacc.graph.program import Program
+from nacc.graph.strides import dense_strides
+from nacc.rigorous.intervals import Interval
 from nacc.rigorous.rounding import inflate, norm_up, round_up
 from nacc.rules.counts import written_gates
 
@@ -87,6 +89,25 @@ class Facts:
             self.tighten(node, Goal.SMOOTHNESS, softness.smoothness[node].max())
             self.tighten(node, Goal.DISTANCE, distance)
 
+    def use_views(self) -> None:
+        """A view has its operand's bounds, and a mere reshape gives its own back."""
+        views = [node for node in self._rows if isinstance(node, View) and node.varies]
+        for node in views:
+            own, read = (self._bounds[self._rows[each]] for each in (node, *node.operands))
+            np.minimum(own, read, out=own)
+            if node.size == node.operands[0].size and node.strides == dense_strides(node.shape):
+                read[:] = own
+
+    def use_middle(self, roots: Sequence[Node]) -> None:
+        """No value is farther from the one at the box's middle than its slope can take it."""
+        middle, radius = centred(Interval(*self.box))
+        values = Ranges(self.program, roots, middle, middle).values
+        reaches = {Goal.EUCLIDEAN: norm_up(radius), Goal.MAXIMUM: radius.max(initial=0.0)}
+        for node in self._rows:
+            rise = min(times(self.of(node, goal), reach) for goal, reach in reaches.items())
+            self.tighten(node, Goal.LOWEST, round_up(rise - values[node].lower.min()))
+            self.tighten(node, Goal.HIGHEST, round_up(rise + values[node].upper.max()))
+
     def _use_relu(self, ranges: Ranges) -> None:
         slopes = Slopes(ranges)
         for node in self._rows:
@@ -97,18 +118,7 @@ class Facts:
             self.tighten(node, Goal.MAXIMUM, slopes.maximum[node].max())
             if relus := ranges.relus(node):
                 self.settle(node, relus)
-            if _may_be_undefined(ranges, node):
-                self.undefined.append(node)
-        sizes = gradient_sizes(ranges, adjoints_of(ranges))
+        self.undefined = ranges.undefined
+        sizes = gradient_of(ranges).magnitude
         total = inflate(sizes.sum(), len(sizes))
         self.tighten_output({Goal.EUCLIDEAN: norm_up(sizes), Goal.MAXIMUM: total})
-
-
-def _may_be_undefined(ranges: Ranges, node: Node) -> bool:
-    gate = getattr(node, "gate", None)
-    if gate not in (gates.DIVIDE, gates.LOG, gates.SQRT):
-        return False
-    z = ranges.values[node.operands[-1]]
-    if gate is gates.DIVIDE:
-        return bool((z.clearance == 0).any())
-    return bool((z.lower < 0 if gate is gates.SQRT else z.lower <= 0).any())

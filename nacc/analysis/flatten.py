@@ -13,12 +13,12 @@ from nacc.analysis.network import Indices, Kind, Network, sorted_network
 from nacc.graph import gates
 from nacc.graph.arrays import AnyArray, pair_off
 from nacc.graph.gates import Gate
-from nacc.graph.node import Array, Node, Reduce, Variable, circuit_nodes
+from nacc.graph.node import Array, Contract, Node, Reduce, Variable, circuit_nodes
 from nacc.graph.program import Program
 from nacc.graph.scalarize import scalarize
 from nacc.rules.counts import written_gates
 
-MOST_GATES = 5_000_000
+MOST_GATES, MOST_UNITS = 12_000_000, 300_000
 # Gates that are no units: a sum, which is merged into its reader, and a constant.
 _SUM, _CONSTANT = -1, -2
 # Weights stay this far inside float64, so that their roundings are purely relative.
@@ -45,8 +45,20 @@ def gate_count(nodes: Sequence[Node]) -> int:
     return sum(max(node.size, sum(n for _, n in written_gates(node))) for node in varying)
 
 
+def _unit_count(nodes: Sequence[Node]) -> int:
+    """How many of those gates are not linear."""
+    return sum(
+        count
+        for node in nodes
+        if node.varies
+        for gate, count in written_gates(node)
+        if gate.kind != "arithmetic"
+        or (gate is gates.MULTIPLY and all(operand.varies for operand in node.operands))
+    )
+
+
 class _Gates:
-    """Numbers the gates as they are made. A gate's argument is a weighted sum of one or two."""
+    """Numbers the gates as they are made. A gate's argument is a weighted sum of others."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -84,6 +96,10 @@ class _Gates:
         first, last = np.asarray(operands[0]), np.asarray(operands[-1])
         # The gates inside a reduction, and the sums of a contraction, all vary.
         varies = [operand.varies for operand in node.operands]
+        if isinstance(node, Contract) and not all(varies):
+            # The products have made the whole sum already, so its additions have nothing to do.
+            pair = (first, last) if varies[0] else (last, first)
+            return self._weighted_sum(node, *pair) if gate is gates.MULTIPLY else first
         if gate in (gates.ADD, gates.SUBTRACT):
             return self.make(_SUM, (first, 1.0), (last, 1.0 if gate is gates.ADD else -1.0))
         if gate is gates.NEGATE:
@@ -98,6 +114,12 @@ class _Gates:
         if gate.kind == "kink":
             self.kinks[node] = ([made], 1)
         return made
+
+    def _weighted_sum(self, node: Contract, terms: AnyArray, weights: AnyArray) -> AnyArray:
+        made = self._number(_SUM, node.shape + (1,) * (terms.ndim - len(node.shape)))
+        readers = np.broadcast_to(made, terms.shape)
+        self.edges.append((readers, terms, self.values[weights]))
+        return readers
 
     def _product(
         self, left: AnyArray, right: AnyArray, left_varies: bool, right_varies: bool
@@ -131,15 +153,11 @@ class _Gates:
         return pair_off(array, node.axes, join)
 
 
-def flatten(
-    program: Program, named: Sequence[Node] = (), watched: Sequence[Node] = ()
-) -> Flattened | None:
-    """None if the circuit is too large, or a product of its constants nears float64's limits.
-
-    `named` nodes are given units of their own, and `watched` ones are found if they have any.
-    """
-    roots = [program.output, *named, *watched]
-    if gate_count(circuit_nodes(roots)) + program.dimension > MOST_GATES:
+def flatten(program: Program, named: Sequence[Node] = ()) -> Flattened | None:
+    """None if the circuit is too large, or a product of its constants nears float64's limits."""
+    roots = [program.output, *named]
+    nodes = circuit_nodes(roots)
+    if gate_count(nodes) > MOST_GATES or _unit_count(nodes) + program.dimension > MOST_UNITS:
         return None
     made = _Gates(program)
     expanded = scalarize(program, roots, made, {"logsumexp": made.logsumexp})
@@ -147,11 +165,11 @@ def flatten(
     kinds = np.repeat(made.kinds, made.counts)
     readers, operands, weights = (_joined(part) for part in zip(*made.edges, strict=True))
     is_shared = np.bincount(operands, minlength=made.count) > 1
-    is_shared[_joined(expanded[1 : 1 + len(named)])] = True
+    is_shared[_joined(expanded[1:])] = True
     kinds[is_shared & (kinds == _SUM)] = Kind.LINK
     with np.errstate(all="ignore"):
         merged = _merge(kinds, made.values, program.dimension, readers, operands, weights)
-    if merged is None:
+    if merged is None or np.count_nonzero(kinds >= Kind.SOURCE) > 2 * MOST_UNITS:
         return None
     rows, columns, weights, roundings = merged
     partners = np.arange(made.count)
@@ -170,7 +188,7 @@ def flatten(
         int(units[output]),
         {
             node: units[np.ravel(made_gates)]
-            for node, made_gates in zip(roots[1:], expanded[1:], strict=True)
+            for node, made_gates in zip(named, expanded[1:], strict=True)
             if is_unit[made_gates].all()
         },
         {node: (units[_joined(parts)], sign) for node, (parts, sign) in made.kinks.items()},

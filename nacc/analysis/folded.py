@@ -159,7 +159,8 @@ def product_above(
     terms = math.prod(n for k, n in node.lengths.items() if k not in (labels or node.labels)[2])
     if np.isfinite(left).all() and np.isfinite(right).all():
         return np.asarray(inflate(product(node, left, right, labels), terms + 1))
-    finite = product_above(node, *(np.where(a < np.inf, a, 0.0) for a in (left, right)), labels)
-    unbounded = product(node, 1.0 * ~(left < np.inf), 1.0 * (right != 0), labels)
-    unbounded += product(node, 1.0 * (left != 0), 1.0 * ~(right < np.inf), labels)
-    return np.where(unbounded > 0, np.inf, finite)
+    is_left, is_right = (~(each < np.inf) for each in (left, right))
+    finite = product_above(node, np.where(is_left, 0, left), np.where(is_right, 0, right), labels)
+    unbounded = product(node, is_left.astype(float), np.sign(right), labels)
+    unbounded += product(node, np.sign(left), is_right.astype(float), labels)
+    return np.where(unbounded == 0, finite, np.inf)

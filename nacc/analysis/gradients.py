@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nacc.analysis import folded
-from nacc.analysis.curves import square
+from nacc.analysis.curves import point, square
 from nacc.analysis.folded import plus, times
 from nacc.analysis.ranges import ONE, Ranges, add, contract, kink_argument, lift, multiply, rounds
 from nacc.analysis.slopes import Slopes, bilinear, parts_of, push
@@ -21,14 +21,17 @@ from nacc.rigorous.intervals import Interval, outward, reciprocal
 from nacc.rigorous.rounding import inflate, round_up, sum_error
 
 
-def adjoints_of(ranges: Ranges) -> dict[Node, Interval]:
-    """Holds the output's derivative by each node, unfolded. Empty if that is too much to hold."""
-    output = ranges.program.output
+def adjoints_of(ranges: Ranges, root: Node | None = None, element: int = 0) -> dict[Node, Interval]:
+    """Holds the derivative of the output, or of an element of `root`, by each node, unfolded.
+
+    Empty if that is too much to hold.
+    """
+    root = root or ranges.program.output
     read = sum(each.size for node in ranges.nodes for each in node.operands if each.varies)
     products = sum(math.prod(n.lengths.values()) for n in ranges.nodes if isinstance(n, Contract))
-    if read > 2 * folded.MOST_ELEMENTS or products > 256 * folded.MOST_ELEMENTS:
+    if max(read, root.size) > 2 * folded.MOST_ELEMENTS or products > 256 * folded.MOST_ELEMENTS:
         return {}
-    adjoints = {output: Interval(np.ones(()), np.ones(()))}
+    adjoints = {root: point(np.eye(1, root.size, element).reshape(root.shape))}
     for node in reversed(ranges.nodes):
         for at, operand in enumerate(node.operands):
             if node in adjoints and operand.varies:
@@ -56,14 +59,15 @@ def _pull(ranges: Ranges, node: Node, at: int, adjoint: Interval) -> Interval:
     return multiply(ranges.partials[node][at], adjoint)
 
 
-def gradient_sizes(ranges: Ranges, adjoints: dict[Node, Interval]) -> Array:
-    """Bounds the absolute value of each component of the gradient."""
+def gradient_of(ranges: Ranges, root: Node | None = None, element: int = 0) -> Interval:
+    """The adjoints of the variables, in the order of the point."""
+    adjoints = adjoints_of(ranges, root, element)
     unread = 0.0 if adjoints else np.inf
-    parts = (
-        adjoints[each].magnitude if each in adjoints else np.full(each.shape, unread)
+    parts = [
+        adjoints.get(each) or Interval(np.full(each.size, -unread), np.full(each.size, unread))
         for each in ranges.program.variables
-    )
-    return np.concatenate([np.zeros(0), *parts], axis=None)
+    ]
+    return Interval(*(np.concatenate([[], *(z[end] for z in parts)], axis=None) for end in (0, 1)))
 
 
 class Softness:
@@ -109,7 +113,7 @@ class Softness:
         return min(whole, _total(times(weight, self._bend(node, curvature, first, second))))
 
     def _terms(self, node: Node) -> list[tuple[Any, Node, Node]]:
-        """Bounds on a map's second derivatives, each with the two varying operands that it joins."""
+        """Bounds on a map's second derivatives, each with the two operands that it joins."""
         if not isinstance(node, Map):
             return []
         operands, (left, right) = self.ranges.operands(node), (node.operands[0], node.operands[-1])

@@ -62,7 +62,7 @@ class MatrixBound:
             and self.columns * network.size <= MOST_ENTRIES
             and self.columns * len(network.weights) <= 200 * MOST_ENTRIES
             and len(network.spans) <= MOST_LEVELS
-            and budget.affords(self._proof_work)
+            and self._proof_work < budget.left
             and bool(np.isfinite(self.radii).all())
         )
 

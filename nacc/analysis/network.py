@@ -9,7 +9,6 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from nacc.graph.node import Array
 from nacc.rigorous.rounding import inflate
@@ -93,6 +92,8 @@ class Network:
 
     def apply(self, first: int, last: int, earlier: Array) -> Array:
         """The weighted sums that the units from `first` to `last` take of the rows of `earlier`."""
+        from scipy.sparse import csr_array
+
         chosen = slice(self.starts[first], self.starts[last])
         starts = self.starts[first : last + 1] - chosen.start
         block = csr_array(

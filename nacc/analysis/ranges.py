@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,8 @@ class Ranges:
             lowers, uppers = zip(*(self.values[operand] for operand in node.operands), strict=True)
             return Interval(self.move(node, lowers, np.min), self.move(node, uppers, np.max))
         if isinstance(node, Contract):
-            return contract(node, *self.operands(node))
+            left, right = self.operands(node)
+            return contract(node, left, right)
         if isinstance(node, Reduce):
             value, partial = _reduce(node, self.values[node.operands[0]], self.width)
             self.partials[node] = [partial]
@@ -111,6 +112,17 @@ class Ranges:
             return False
         mask = self.fixed[picked.operands[1]]
         return bool(((mask == 0) | (mask == 1)).all() and (mask.sum(top.axes) == 1).all())
+
+    @property
+    def undefined(self) -> list[Node]:
+        """The gates whose operands may leave their domain."""
+        outside: dict[gates.Gate, Callable[[Interval], Any]] = {
+            gates.DIVIDE: lambda z: z.clearance == 0,
+            gates.LOG: lambda z: z.lower <= 0,
+            gates.SQRT: lambda z: z.lower < 0,
+        }
+        maps = [node for node in self.nodes if isinstance(node, Map) and node.gate in outside]
+        return [node for node in maps if outside[node.gate](self.values[node.operands[-1]]).any()]
 
     def relus(self, node: Node) -> Relus | None:
         """The state of the node's own relus, if it has any."""

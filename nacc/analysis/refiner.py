@@ -68,7 +68,7 @@ class Refiner:
     def names(self, seen: Mapping[Node, Array], slope: Goal, budget: Budget) -> None:
         """`seen` holds the least value, the greatest value and a slope that each node attains."""
         relu, flat = self.dense.relu, self.dense.flat
-        nodes = [node for node in seen if node in flat.units]
+        nodes = [node for node in seen if node in flat.units and node.operands]
         if not nodes or not self.has_tangents:
             return
         members = np.concatenate([flat.units[node] for node in nodes])
@@ -120,7 +120,7 @@ class Refiner:
         if (bounds <= search.targets()).all() or work > MOST_BOX_WORK or budget.is_spent:
             return
         columns = (*self.facts.box, relaxation.sides(relaxation.units), bounds, np.array(0))
-        whole = Boxes(*(column[None] for column in columns))
+        whole = Boxes._make(column[None] for column in columns)
         batch = min(_BATCH_UNITS // (sweeps * len(relaxation.units)), MOST_BOX_WORK // work)
         outcome = split(search, whole, max(batch, 1), budget, self.pool)
         for aim, bound in zip(aims, outcome.bounds, strict=True):

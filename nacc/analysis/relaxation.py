@@ -15,8 +15,6 @@ from nacc.graph.arrays import AnyArray
 from nacc.graph.node import Array
 from nacc.rigorous.rounding import inflate, norm_up
 
-# The most work that substitution may take for one box in one sweep.
-SWEEP_WORK = 400_000_000
 # What NumPy's passes over a curved unit count as, its calls for one kind, and a call for a level.
 _CURVE_WORK, _KIND_WORK, _LEVEL_WORK = 400, 400_000, 10_000
 _SLOPE_FIELDS = ("slope_low", "slope_high")
@@ -39,10 +37,13 @@ class Relaxation:
     """The sweeps of one network. Those over a part of the box start from those over the whole.
 
     With a `width`, they hold for every softrelu variant up to that width, gate by gate.
+    `allowance` is the most work that substitution may take for one box in one sweep.
     """
 
-    def __init__(self, flat: Flattened, lower: Array, upper: Array, width: float = 0.0) -> None:
-        self.flat, self.width = flat, width
+    def __init__(
+        self, flat: Flattened, lower: Array, upper: Array, width: float, allowance: int
+    ) -> None:
+        self.flat, self.width, self.allowance = flat, width, allowance
         self.reverse = reverse(flat.network, flat.dimension, flat.output)
         kinds = flat.network.kinds
         self.kinks = np.flatnonzero((kinds == Kind.RELU) | (kinds == Kind.ABS))
@@ -60,7 +61,9 @@ class Relaxation:
         for field, side, keep in (("low", 1, np.maximum), ("high", -1, np.minimum)):
             known = np.where(sides == side, side * self.width, -side * np.inf)
             boxes[field][:, self.kinks] = keep(self.units[field][self.kinks], known)
-        return _sweep(self.flat.network, boxes, wanted, self.width, self.flat.dimension)
+        return _sweep(
+            self.flat.network, boxes, wanted, self.allowance, self.width, self.flat.dimension
+        )
 
     def backward(self, forward: AnyArray, chosen: Wanted = _ALL, wanted: Wanted = _NONE) -> Sweep:
         """The adjoints in the `chosen` boxes of a forward sweep."""
@@ -68,18 +71,27 @@ class Relaxation:
         boxes = _copies(self.adjoints, len(slopes[0]))
         for field, values in zip(_SLOPE_FIELDS, slopes, strict=True):
             boxes[field][:, self.reverse.mirror[self.sloped]] = values
-        return _sweep(self.reverse.network, boxes, wanted)
+        return _sweep(self.reverse.network, boxes, wanted, self.allowance)
 
     def tangents(self, forward: AnyArray, wanted: Wanted = _NONE) -> Sweep:
         """The derivatives by each input in each box of a forward sweep, as [box, input, unit]."""
-        return _tangents(*self._tangent, forward, wanted)
+        return self._tangents(*self._tangent, forward, wanted)
 
     @cached_property
     def _tangent(self) -> tuple[Network, AnyArray]:
         network, dimension = tangent(self.flat.network), self.flat.dimension
         start, directions = _copies(_unknown(network, dimension), dimension), np.eye(dimension + 1)
         _set_sources(start[:, : dimension + 1], directions[:-1], directions[:-1])
-        return network, _tangents(network, start, self.units[None], _ALL).units[0]
+        return network, self._tangents(network, start, self.units[None], _ALL).units[0]
+
+    def _tangents(
+        self, network: Network, start: AnyArray, forward: AnyArray, wanted: Wanted
+    ) -> Sweep:
+        boxes = _copies(start, len(forward))
+        for field in _SLOPE_FIELDS:
+            boxes[field] = forward[field][:, None]
+        swept = _sweep(network, boxes.reshape(-1, network.size), wanted, self.allowance)
+        return Sweep(boxes, swept.blame, swept.work)
 
     def sides(self, forward: AnyArray) -> AnyArray:
         """1 for each relu that is on, -1 for each that is off, and 0 for the unstable."""
@@ -122,16 +134,13 @@ def _copies(units: AnyArray, count: int) -> AnyArray:
     return np.repeat(units.view(np.float64)[None], count, 0).view(UNIT)
 
 
-def _tangents(network: Network, start: AnyArray, forward: AnyArray, wanted: Wanted) -> Sweep:
-    boxes = _copies(start, len(forward))
-    for field in _SLOPE_FIELDS:
-        boxes[field] = forward[field][:, None]
-    swept = _sweep(network, boxes.reshape(-1, network.size), wanted)
-    return Sweep(boxes, swept.blame, swept.work)
-
-
 def _sweep(
-    network: Network, boxes: AnyArray, wanted: Wanted, width: float = 0.0, inputs: int = 0
+    network: Network,
+    boxes: AnyArray,
+    wanted: Wanted,
+    allowance: int,
+    width: float = 0.0,
+    inputs: int = 0,
 ) -> Sweep:
     table = Table(network.kinds, network.starts, network.columns, network.weights, network.error)
     touched, is_wanted = np.zeros((2, network.size), dtype=np.bool_)
@@ -141,8 +150,8 @@ def _sweep(
     work = 16 * boxes.size + _LEVEL_WORK * levels
     for level, (span, curved) in enumerate(zip(network.spans, network.curved, strict=True)):
         # The last levels hold the results, so they get their share however deep the network is.
-        allowance = max(SWEEP_WORK // levels, SWEEP_WORK >> (levels - level + 1))
-        work += bound_level(table, *span, boxes, width, is_wanted, allowance, scratch, blame)
+        share = max(allowance // levels, allowance >> (levels - level + 1))
+        work += bound_level(table, *span, boxes, width, is_wanted, share, scratch, blame)
         relax_curves(boxes, curved)
         work += sum(_KIND_WORK + _CURVE_WORK * len(boxes) * len(each) for each in curved.values())
     return Sweep(boxes, blame, work)

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from nacc.analysis import sources
 from nacc.analysis.attained import Attained, Goal
+from nacc.analysis.box import closed_box
 from nacc.analysis.budget import Budget
 from nacc.analysis.dense import Dense, is_tractable
 from nacc.analysis.facts import Facts
@@ -20,17 +21,14 @@ from nacc.analysis.recursive import why_infinite
 from nacc.analysis.refiner import FEW_VARIABLES, Refiner
 from nacc.analysis.results import BoundReport, Effort
 from nacc.analysis.smoothing import SmoothingPlan, smoothing_plan
-from nacc.codegen.kernel import _thread_count as thread_count
+from nacc.codegen.kernel import thread_count
 from nacc.errors import NaccError
 from nacc.graph.node import Array, Node, circuit_nodes
 from nacc.graph.program import Program
-from nacc.rigorous.rounding import LARGEST
 
 DEFAULT_WIDTH, DEFAULT_TOLERANCE = 1e-3, 1e-4
-MOST_ARRAY_NODES, MOST_NAMES = 2000, 1000
+MOST_ARRAY_NODES, MOST_NAMES, MOST_SEARCHED_GATES = 2000, 1000, 400_000_000
 _LITTLE_WORK = 50_000_000
-# What the named values' evaluations may cost, and what one node of one of them counts as.
-_OBSERVING_WORK, _NODE_WORK = 300_000_000, 10_000
 
 
 def analyze(
@@ -57,22 +55,19 @@ def analyze(
             raise NaccError(f"the {name} must be a finite number, 0 or more, not {value!r}")
     budget = Budget.start(time_limit)
     with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
-        box, plan = _closed_box(program, radius), None
+        lower, upper, assumed = closed_box(program, radius)
+        box, plan = (lower, upper), None
         if (delta, epsilon, gamma) != (None, None, None):
             delta, epsilon = (DEFAULT_TOLERANCE if t is None else t for t in (delta, epsilon))
             plan = smoothing_plan(program, *box, delta, epsilon, gamma)
         if smoothing is None:
             smoothing = plan.width if plan and plan.width else DEFAULT_WIDTH
         analysis = _Analysis(program, box, float(smoothing), str(norm), thread_count(threads))
-        return analysis.report(analysis.refine(budget), plan, float(radius))
+        return analysis.report(analysis.refine(budget), plan, float(radius), assumed)
 
 
-def _closed_box(program: Program, radius: float) -> tuple[Array, Array]:
-    lower, upper, start = program.region
-    return (
-        np.where(np.isinf(lower), np.maximum(start - radius, -LARGEST), lower),
-        np.where(np.isinf(upper), np.minimum(start + radius, LARGEST), upper),
-    )
+def _reason(budget: Budget, fault: str) -> str:
+    return "the time ran out" if budget.is_late else f"the circuit is too {fault}"
 
 
 class _Analysis:
@@ -85,50 +80,57 @@ class _Analysis:
         varying = [(name, each.node) for name, each in program.names.items() if each.node.varies]
         self.names, self.unlisted = dict(varying[-MOST_NAMES:]), max(len(varying) - MOST_NAMES, 0)
         self.roots = [program.output, *self.names.values()]
+        self.inner = [node for node in self.roots if node is not program.output]
         self.circuit = circuit_nodes([program.output])
         self.nodes = [n for n in circuit_nodes(self.roots) if n.varies or n is program.output]
         self.milestones = sources.milestones(self.circuit, self.roots)
         self.facts = Facts(program, self.nodes, box, width)
-        self.found = Attained(program, box, width, gate_count(self.circuit), threads)
+        self.gates = gate_count(self.circuit)
+        self.found = Attained(program, box, width, self.gates, threads)
         self.seen: dict[Node, Array] = {}
         self.skipped: list[str] = []
 
     def refine(self, budget: Budget) -> Effort:
-        if len(self.nodes) <= MOST_ARRAY_NODES:
+        if has_arrays := len(self.nodes) <= MOST_ARRAY_NODES:
             self.facts.use_arrays(self.roots)
         else:
             self.skipped.append(f"the array rules, which stop at {MOST_ARRAY_NODES:,} arrays")
         dense = self._dense(budget)
+        if self.gates > MOST_SEARCHED_GATES or budget.is_late:
+            self.skipped.append(f"the search for attained values: {_reason(budget, 'large')}")
+        else:
+            self.found.compile()
         self._each_goal(self.found.search, budget.share(0.1 if dense else 0.5))
-        self.seen = self._observe()
-        boxes = self._tighten(dense, budget.share(0.97)) if dense else 0
-        if boxes:
-            self._each_goal(self.found.climb, budget.share(1.0, budget.spent / 10 + _LITTLE_WORK))
+        self.seen = sources.observe(self.inner, self.found, self.slope, budget.share(0.2, 1e9))
+        boxes = self._tighten(dense, budget.share(0.96)) if dense else 0
+        self._each_goal(self.found.climb, budget.share(0.7, budget.spent / 10 + _LITTLE_WORK))
+        if has_arrays:
+            self.facts.use_middle(self.roots)
+        self.facts.use_views()
         self.found.drop_kinks()
-        stopped = ("time" if budget.is_timed else "work") if boxes else "size"
+        stopped = ("time" if budget.is_timed else "work") if dense or budget.is_late else "size"
         is_closed = all(self._is_closed(goal, budget) for goal in self.goals[:-2])
         return Effort(budget.spent, boxes, "closed" if is_closed else stopped)
 
     def _is_closed(self, goal: Goal, budget: Budget) -> bool:
-        return self.facts.of_output(goal) <= self.found.target(goal, budget)
+        return self.facts.of_output(goal) <= self.found.target(goal, budget) < math.inf
 
     def _dense(self, budget: Budget) -> Dense | None:
         if not self.program.output.varies:
             return None
-        flat = flatten(self.program, self.roots[1:], self.milestones)
+        flat = (
+            None if budget.is_late else flatten(self.program, [*self.inner, *self.milestones[:-1]])
+        )
         if flat and is_tractable(flat):
             return Dense(flat, self.facts, budget)
-        self.skipped.append("relaxation and splitting: the circuit is too large, deep or extreme")
+        self.skipped.append(
+            f"relaxation and splitting: {_reason(budget, 'large, deep or extreme')}"
+        )
         return None
 
     def _each_goal(self, search: Callable[[Goal, float, Budget], None], budget: Budget) -> None:
         for done, goal in enumerate(self.goals):
             search(goal, self.facts.of_output(goal), budget.share(1 / (len(self.goals) - done)))
-
-    def _observe(self) -> dict[Node, Array]:
-        nodes = [node for node in self.roots if node is not self.program.output]
-        cost = 3 * (gate_count(self.nodes) + _NODE_WORK * len(self.nodes))
-        return sources.observe(nodes, self.found, self.slope, min(_OBSERVING_WORK // cost, 24))
 
     def _tighten(self, dense: Dense, budget: Budget) -> int:
         """The output comes first, and the rest get effort in proportion to what it needed."""
@@ -148,7 +150,9 @@ class _Analysis:
         score = self.found.score(goal)
         return min(score, self.facts.of_output(goal)) if score >= 0 else None
 
-    def report(self, effort: Effort, plan: SmoothingPlan | None, radius: float) -> BoundReport:
+    def report(
+        self, effort: Effort, plan: SmoothingPlan | None, radius: float, assumed: bool
+    ) -> BoundReport:
         facts, found, output = self.facts, self.found, self.program.output
         relus, *named_relus = sources.relus_under(self.roots, self.nodes, facts)
         ends = -found.score(Goal.LOWEST), found.score(Goal.HIGHEST)
@@ -156,7 +160,6 @@ class _Analysis:
         points = {goal.value: record.point for goal, record in found.records.items()}
         if self.slope in found.records:
             points[Goal.MAXIMUM.value] = found.records[self.slope].point
-        assumed = not all(np.isfinite(side).all() for side in self.program.region[:2])
         return BoundReport(
             recursive=facts.recursive(output),
             range=facts.range(output),
@@ -194,9 +197,7 @@ class _Analysis:
         if self.facts.undefined and self.facts.of_output(Goal.EUCLIDEAN) == math.inf:
             node = self.facts.undefined[0]
             where = f" on line {node.place.line}" if node.place else ""
-            yield f"A gate{where} may leave its domain: the range holds where the output is defined."
+            yield f"A gate{where} may leave its domain. The range holds where all are defined."
         yield from (f"Skipped {method}." for method in self.skipped)
-        if not self.found.is_affordable:
-            yield "The circuit is too large to search for attained values."
         if self.unlisted:
-            yield f"Only the last {MOST_NAMES:,} named values are listed, and {self.unlisted:,} are not."
+            yield f"Only the last {MOST_NAMES:,} names are listed: {self.unlisted:,} are left out."

@@ -139,7 +139,7 @@ class Slopes:
         shape = np.broadcast_shapes(*(bound.shape for bound in bounds))
         shape = folded.fitted(shape, max(self.ranges.cap, *(bound.size for bound in bounds)))
         fitted = (folded.fold(bound, shape, np.max) for bound in bounds)
-        return np.asarray(reduce(np.minimum, fitted, np.float64(ceiling)))
+        return np.asarray(np.minimum(reduce(np.minimum, fitted), ceiling))
 
     def _row_norms(self, node: Node, rows: Mapping[int, Rows]) -> Array:
         """Like `push`, but orthogonal gradients add as the sides of a right triangle."""

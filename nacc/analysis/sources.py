@@ -8,14 +8,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nacc.analysis.attained import NEGLIGIBLE, Attained, Goal
+from nacc.analysis.attained import NEGLIGIBLE, Attained, Goal, steepness
+from nacc.analysis.budget import Budget
 from nacc.analysis.facts import Facts
+from nacc.analysis.flatten import gate_count
+from nacc.analysis.gradients import gradient_of
+from nacc.analysis.ranges import Ranges
 from nacc.analysis.results import Growth, NamedBounds, Relus, Step
-from nacc.errors import NaccError
-from nacc.graph.node import Array, Map, Node, Reduce, Variable
-from nacc.rigorous.rounding import norm_up
+from nacc.graph.node import Array, Map, Node, Reduce, Variable, circuit_nodes
 
 MOST_STEPS, MOST_GROWTH = 120, 5
+_MOST_POINTS, _NODE_WORK = 24, 150_000
 
 
 def relus_under(roots: Sequence[Node], nodes: Sequence[Node], facts: Facts) -> list[Relus]:
@@ -75,24 +78,42 @@ def within(ends: tuple[float, float], lowest: float, highest: float) -> tuple[fl
     return first + 0.0, last + 0.0
 
 
-def observe(nodes: Sequence[Node], found: Attained, goal: Goal, pairs: int) -> dict[Node, Array]:
-    """What `named_bounds` wants, from short steps at the output's records and at random points."""
-    seen = np.full((len(nodes), 3), -np.inf)
-    starts = [(record.point, record.direction) for record in found.records.values()]
-    starts += [(found.sample(corner=True), found.sample() - found.sample()) for _ in range(pairs)]
-    for point, direction in starts[:pairs]:
-        step = found.scaled(direction if goal is Goal.EUCLIDEAN else np.sign(direction), 1e-4)
-        ends = found.inside(point + step), found.inside(point - step)
-        try:
-            values = [found.program.values(nodes, each) for each in (point, *ends)]
-        except NaccError:
-            continue
-        move = np.abs(ends[0] - ends[1])
-        length = norm_up(move) if goal is Goal.EUCLIDEAN else move.max()
-        for row, (at, ahead, behind) in enumerate(zip(*values, strict=True)):
-            slope = np.abs(ahead - behind).max() / length if move.any() else np.nan
-            seen[row] = np.fmax(seen[row], [-at.min(), at.max(), slope])
-    return dict(zip(nodes, seen * [-1, 1, 1], strict=True))
+def observe(
+    nodes: Sequence[Node], found: Attained, goal: Goal, budget: Budget
+) -> dict[Node, Array]:
+    """What `named_bounds` wants, from enclosures at the output's records and at random points."""
+    program = found.program
+    seen = {node: np.array([np.inf, -np.inf, -np.inf]) for node in nodes}
+    for node, lower, upper in zip(
+        program.variables, *map(program.split, (found.lower, found.upper)), strict=True
+    ):
+        seen[node] = np.array([lower.min(), upper.max(), 1.0])
+    nodes = [node for node in nodes if not isinstance(node, Variable)]
+    below = circuit_nodes(nodes)
+    work = gate_count(below) / 4 + sum(_NODE_WORK + 50 * node.size for node in below if node.varies)
+    points = [record.point for record in found.records.values()]
+    earlier = dict.fromkeys(nodes, np.zeros(()))
+    for turn in range(_MOST_POINTS if nodes else 0):
+        if budget.left < work:
+            break
+        point = points[turn] if turn < len(points) else found.sample(corner=turn % 2 == 0)
+        ranges = Ranges(program, nodes, point, point)
+        budget.spend(work)
+        for node in () if ranges.undefined else nodes:
+            lower, upper = ranges.values[node]
+            # The element that has moved most is the likeliest to be steep.
+            element = int(np.broadcast_to(np.abs(lower - earlier[node]), node.shape).argmax())
+            earlier[node], slope = lower, -math.inf
+            if not budget.is_spent:
+                slope = steepness(gradient_of(ranges, node, element).clearance, goal)
+                budget.spend(work)
+            least, greatest, steepest = seen[node]
+            seen[node][:] = (
+                min(least, upper.min()),
+                max(greatest, lower.max()),
+                max(steepest, slope),
+            )
+    return seen
 
 
 def milestones(nodes: Sequence[Node], named: Sequence[Node]) -> list[Node]:

@@ -16,6 +16,8 @@ from nacc.graph.node import Array
 MOST_BYTES = 300_000_000
 # A round splits this share of the boxes for each goal: more is quicker, and fewer better aimed.
 _ROUND_SHARE = 12
+# A bound that is still infinite after so many boxes is given up.
+_PATIENCE = 10_000
 _ROUND_WORK, _GOAL_WORK = 300_000, 20_000
 
 
@@ -29,7 +31,7 @@ class Boxes(NamedTuple):
     axes: Indices
 
     def take(self, rows: AnyArray | slice) -> Boxes:
-        return Boxes(*(column[rows] for column in self))
+        return Boxes._make(column[rows] for column in self)
 
     @property
     def bytes(self) -> int:
@@ -83,6 +85,8 @@ def split(search: Search, whole: Boxes, batch: int, budget: Budget, pool: Execut
     while True:
         # No splitting can take a bound below that of a box which has been set aside.
         targets = np.maximum(search.targets(), aside.bounds.max(0, initial=-np.inf))
+        if count > _PATIENCE:
+            targets[boxes.bounds.max(0) == np.inf] = np.inf
         is_open = (boxes.bounds > targets).any(1) & (boxes.axes >= 0)
         if not is_open.any() or budget.is_spent or boxes.bytes > MOST_BYTES:
             last = _merged(_joined([aside, boxes]))
@@ -98,7 +102,7 @@ def split(search: Search, whole: Boxes, batch: int, budget: Budget, pool: Execut
 
 
 def _merged(boxes: Boxes) -> Boxes:
-    """One row with the bounds and the sides that hold in all of `boxes`, or none if they are none."""
+    """One row with the bounds and the sides that hold in all of `boxes`, if there are any."""
     first = boxes.take(slice(1))
     if not len(first.axes):
         return first
@@ -131,7 +135,7 @@ def _measure(
     search: Search, boxes: Boxes, targets: Array, lengths: Array, budget: Budget
 ) -> tuple[Boxes, int]:
     """Once time is up, boxes keep what their parents knew."""
-    if budget.is_timed and budget.is_spent:
+    if budget.is_late:
         return boxes, 0
     with np.errstate(all="ignore"):
         found = search.measure(boxes, boxes.bounds > targets)
@@ -152,4 +156,4 @@ def _best_axes(boxes: Boxes, blame: Array, whole: Array) -> Indices:
 
 
 def _joined(parts: list[Boxes]) -> Boxes:
-    return Boxes(*map(np.concatenate, zip(*parts, strict=True)))
+    return Boxes._make(map(np.concatenate, zip(*parts, strict=True)))

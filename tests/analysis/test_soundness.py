@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from nacc.analysis import attained, budget, folded
+from nacc.analysis import budget, folded
 from nacc.analysis.report import analyze
 from nacc.graph import declare
 from nacc.graph import functions as f
@@ -21,7 +21,7 @@ WIDTH = 0.125
 @pytest.fixture(autouse=True)
 def _no_kernels(monkeypatch):
     """With nothing attained, no gap ever closes, so every method runs until its budget ends."""
-    monkeypatch.setattr(attained, "MOST_GATES", -1)
+    monkeypatch.setattr("nacc.analysis.report.MOST_SEARCHED_GATES", -1)
     monkeypatch.setattr(budget, "DEFAULT_OPERATIONS", 4e7)
 
 
