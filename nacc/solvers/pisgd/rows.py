@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nacc.analysis.cuts import work_shape
 from nacc.graph import build, gates
+from nacc.graph.cuts import work_shape
 from nacc.graph.node import (
     Array,
     Concat,

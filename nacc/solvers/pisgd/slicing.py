@@ -7,14 +7,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nacc.analysis import cuts
-from nacc.graph import build, gates
+from nacc.graph import build, cuts, gates
 from nacc.graph.node import (
     Concat,
-    Contract,
-    Map,
+    Gather,
     Node,
-    Reduce,
     Shape,
     Variable,
     View,
@@ -115,15 +112,9 @@ def _rebuilt(node: Node, axis: int, sources: Sources, operands: list[Node]) -> N
         position = whole if sources[0] is None else _within_row(node, axis)
         assert position is not None
         return build.view(operands[0], _row_shape(node, axis), *position)
-    if isinstance(node, Map):
-        return build.apply(node.gate, *operands)
-    if isinstance(node, Concat):
-        return build.concat(operands, node.axis)
-    if isinstance(node, Reduce):
-        return build.reduce(node.kind, operands[0], node.axes)
-    if isinstance(node, Contract):
-        return build.contract(operands[0], operands[1], "{},{}->{}".format(*node.labels))
-    return _picked(*operands) if operands[1].varies else build.gather(*operands)
+    if isinstance(node, Gather) and operands[1].varies:
+        return _picked(*operands)
+    return cuts.rebuilt(node, tuple(operands))
 
 
 def _picked(table: Node, positions: Node) -> Node:
