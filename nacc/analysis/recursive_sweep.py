@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nacc.analysis import magnitudes
-from nacc.analysis.cuts import Piece, cut, stand_in, work_shape
 from nacc.analysis.magnitudes import Magnitude
 from nacc.analysis.recursive_step import Constants, Rules, apply_rules, is_uniform
 from nacc.graph import build
+from nacc.graph.cuts import Piece, cut, stand_in, work_shape
 from nacc.graph.node import Array, Concat, Node, Reduce, View, ordered
 from nacc.graph.program import Program
 from nacc.rigorous.blas import one_blas_thread
