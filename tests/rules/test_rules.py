@@ -122,7 +122,8 @@ def test_breaches_are_located_and_explained():
         (
             5,
             6,
-            "2 relus here have no bias of their own: `abs` is made of relus with no bias before them",
+            "2 relus here have no bias of their own: "
+            "`abs` is made of relus with no bias before them",
         ),
     ]
 
