@@ -9,6 +9,7 @@ from nacc.certify.packing import packed
 from nacc.graph import build, cuts, gates
 from nacc.graph.node import (
     Array,
+    Concat,
     Constant,
     Contract,
     Map,
@@ -109,3 +110,10 @@ def _block(terms: cuts.Piece, fixed: Mapping[Node, Array]) -> Node:
         else:
             made[piece] = Constant(fixed[node][(*[slice(None)] * axis, slice(start, stop))])
     return made[terms]
+
+
+def _goes_on(piece: cuts.Piece) -> bool:
+    """A cut stops at a joint, where a block could hold only the fixed parts of a varying node."""
+    node, axis = piece.node, piece.axis
+    is_joint = isinstance(node, Concat) and node.axis == axis
+    return axis is not None and node.varies and bool(node.operands) and not is_joint
