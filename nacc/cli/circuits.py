@@ -73,8 +73,7 @@ def _summary(invocation: Invocation, width: float) -> dict[str, Any]:
     from nacc.analysis.recursive import recursive_constants, why_infinite
 
     circuit = invocation.circuit
-    lower = np.where(np.isinf(circuit.lower), circuit.start - 1, circuit.lower)
-    upper = np.where(np.isinf(circuit.upper), circuit.start + 1, circuit.upper)
+    lower, upper = circuit.program.region.closed()
     assumed = bool(np.isinf([circuit.lower, circuit.upper]).any())
     constants = recursive_constants(circuit.program, lower, upper)
     finite = np.isfinite([constants.bound, constants.lipschitz]).all()

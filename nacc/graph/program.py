@@ -28,6 +28,13 @@ class Region(NamedTuple):
     upper: Array
     start: Array
 
+    def closed(self, radius: float = 1.0) -> tuple[Array, Array]:
+        """The box, with each open side closed at `radius` from the start."""
+        return (
+            np.where(np.isinf(self.lower), self.start - radius, self.lower),
+            np.where(np.isinf(self.upper), self.start + radius, self.upper),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
