@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
-from nacc.analysis.attained import Goal
+from nacc.analysis.attained import SLOPES, Goal
 from nacc.analysis.budget import Budget
 from nacc.analysis.curves import argument, curve
 from nacc.analysis.facts import Facts
@@ -13,12 +15,14 @@ from nacc.analysis.folded import times
 from nacc.analysis.matrix import MatrixBound, unit_slopes
 from nacc.analysis.network import Kind
 from nacc.analysis.ranges import count_relus
-from nacc.analysis.relaxation import Relaxation
+from nacc.analysis.relaxation import Relaxation, Sweep, Wanted, sizes
 from nacc.graph.arrays import AnyArray
 from nacc.graph.node import Array
-from nacc.rigorous.rounding import inflate, round_up
+from nacc.rigorous.rounding import inflate, norm_up, round_up
 
 MOST_LEVELS, MOST_CURVED_LEVELS = 20_000, 600
+# With more variables than this, a sweep for each costs too much, and halving sides seldom pays.
+FEW_VARIABLES = 12
 _LEAST_ALLOWANCE = 10_000_000
 SOFT_GOALS = (Goal.SMOOTHNESS, Goal.DISTANCE)
 
@@ -26,6 +30,13 @@ SOFT_GOALS = (Goal.SMOOTHNESS, Goal.DISTANCE)
 def is_tractable(flat: Flattened) -> bool:
     network = flat.network
     return len(network.spans) <= MOST_LEVELS and sum(map(len, network.curved)) <= MOST_CURVED_LEVELS
+
+
+def row_norms(tangents: Sweep, members: Wanted, slope: Goal, prefix: str = "value_") -> Array:
+    """The Lipschitz constants of some units in each box, or of their arguments for no prefix."""
+    parts = sizes(tangents.units, members, prefix)
+    found = norm_up(parts, 1) if slope is Goal.EUCLIDEAN else inflate(parts.sum(1), parts.shape[1])
+    return np.asarray(found)
 
 
 class Dense:
@@ -49,6 +60,12 @@ class Dense:
             facts.tighten(node, Goal.LOWEST, -units["value_low"][members].min())
             facts.tighten(node, Goal.HIGHEST, units["value_high"][members].max())
             facts.tighten(node, Goal.MAXIMUM, slopes[members].max())
+        self.has_tangents = flat.dimension <= FEW_VARIABLES and self.relu.work < allowance / 20
+        if self.has_tangents:
+            along = self.relu.tangents(units[None])
+            budget.spend(2 * along.work)
+            for (node, members), slope in itertools.product(flat.units.items(), SLOPES):
+                facts.tighten(node, slope, row_norms(along, members, slope).max())
         self.settle(self.relu.sides(units))
         whole = [*self.ends(units), *self.relu.lipschitz(self.relu.adjoints)]
         facts.tighten_output(dict(zip(Goal, whole, strict=False)))

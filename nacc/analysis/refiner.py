@@ -9,15 +9,12 @@ import numpy as np
 
 from nacc.analysis.attained import Attained, Goal, close_enough
 from nacc.analysis.budget import Budget
-from nacc.analysis.dense import SOFT_GOALS, Dense
-from nacc.analysis.relaxation import Relaxation, sizes
+from nacc.analysis.dense import SOFT_GOALS, Dense, row_norms
+from nacc.analysis.relaxation import Relaxation
 from nacc.analysis.splitting import Boxes, Measured, Search, split
 from nacc.graph.arrays import AnyArray
 from nacc.graph.node import Array, Node
-from nacc.rigorous.rounding import inflate, norm_up
 
-# With more variables than this, a sweep for each costs too much, and halving sides seldom pays.
-FEW_VARIABLES = 12
 # Splitting is pointless where one box costs more than this.
 MOST_BOX_WORK = 100_000_000
 _BATCH_UNITS = 40_000
@@ -29,7 +26,6 @@ class Refiner:
     def __init__(self, dense: Dense, found: Attained, pool: Executor) -> None:
         self.dense, self.found, self.pool = dense, found, pool
         self.facts, self.boxes = dense.facts, 0
-        self.has_tangents = dense.flat.dimension <= FEW_VARIABLES
 
     def output(self, goals: Sequence[Goal], budget: Budget) -> None:
         """`goals` are the ends of the range, and then one Lipschitz constant or both."""
@@ -55,21 +51,21 @@ class Refiner:
             ahead = soft.forward(boxes.lower, boxes.upper, boxes.sides)
             back, slopes = soft.backward(ahead.units), self.dense.soft_slopes
             work = ahead.work + back.work + 60 * ahead.units.size
-            if self.has_tangents:
+            if self.dense.has_tangents:
                 along = soft.tangents(ahead.units)
-                slopes = np.minimum(slopes, norm_up(sizes(along.units, slice(None)), 1))
+                slopes = np.minimum(slopes, row_norms(along, slice(None), Goal.EUCLIDEAN, ""))
                 work += along.work
             bounds = np.transpose(self.dense.softness(ahead.units, back.units, slopes))
             return Measured(soft.sides(ahead.units), bounds, ahead.blame, work)
 
-        sweeps = self.dense.flat.dimension if self.has_tangents else 1
+        sweeps = self.dense.flat.dimension if self.dense.has_tangents else 1
         self._split_output(soft, measure, SOFT_GOALS, sweeps, budget)
 
     def names(self, seen: Mapping[Node, Array], slope: Goal, budget: Budget) -> None:
         """`seen` holds the least value, the greatest value and a slope that each node attains."""
         relu, flat = self.dense.relu, self.dense.flat
         nodes = [node for node in seen if node in flat.units and node.operands]
-        if not nodes or not self.has_tangents:
+        if not nodes or not self.dense.has_tangents:
             return
         members = np.concatenate([flat.units[node] for node in nodes])
         firsts = np.cumsum([0, *(node.size for node in nodes[:-1])])
@@ -77,9 +73,7 @@ class Refiner:
         def measure(boxes: Boxes, is_open: AnyArray) -> Measured:
             ahead = relu.forward(boxes.lower, boxes.upper, boxes.sides, members)
             along = relu.tangents(ahead.units, members)
-            parts = sizes(along.units, members, "value_")
-            is_euclidean = slope is Goal.EUCLIDEAN
-            slopes = norm_up(parts, 1) if is_euclidean else inflate(parts.sum(1), flat.dimension)
+            slopes = row_norms(along, members, slope)
             ends = -ahead.units["value_low"][:, members], ahead.units["value_high"][:, members]
             bounds = np.hstack([np.maximum.reduceat(each, firsts, 1) for each in (*ends, slopes)])
             return Measured(relu.sides(ahead.units), bounds, ahead.blame, ahead.work + along.work)

@@ -14,11 +14,11 @@ from nacc.analysis import sources
 from nacc.analysis.attained import Attained, Goal
 from nacc.analysis.box import closed_box
 from nacc.analysis.budget import Budget
-from nacc.analysis.dense import Dense, is_tractable
+from nacc.analysis.dense import FEW_VARIABLES, Dense, is_tractable
 from nacc.analysis.facts import Facts
 from nacc.analysis.flatten import flatten, gate_count
 from nacc.analysis.recursive import why_infinite
-from nacc.analysis.refiner import FEW_VARIABLES, Refiner
+from nacc.analysis.refiner import Refiner
 from nacc.analysis.results import BoundReport, Effort
 from nacc.analysis.smoothing import SmoothingPlan, smoothing_plan
 from nacc.codegen.kernel import thread_count

@@ -67,7 +67,7 @@ class Growth:
 
 @dataclass(frozen=True)
 class Step:
-    """The largest bounds on one computed array, before any splitting of the box."""
+    """The largest bounds on one computed array."""
 
     label: str
     line: int | None

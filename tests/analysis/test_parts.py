@@ -1,0 +1,57 @@
+"""The proofs and the tables under the tight bounds."""
+
+import numpy as np
+import pytest
+
+from nacc.analysis import curves
+from nacc.analysis.definite import factor_below, spectral_norm
+from nacc.analysis.flatten import flatten
+from nacc.analysis.network import Kind
+from nacc.analysis.substitute import UNIT
+from nacc.language import parse_program
+
+FUNCTIONS = {
+    Kind.SQUARE: np.square,
+    Kind.RECIPROCAL: np.reciprocal,
+    Kind.SOFTPLUS: lambda z: np.logaddexp(0, z),
+    Kind.SIGMOID: lambda z: 1 / (1 + np.exp(-z)),
+}
+
+
+@pytest.mark.parametrize("kind", [kind for kind in Kind if kind > Kind.RIGHT])
+def test_curves_lie_between_their_lines(kind):
+    random = np.random.default_rng(kind)
+    units = np.zeros((1, 300), UNIT)
+    units["low"] = random.uniform(0.01 if kind in (Kind.LOG, Kind.SQRT) else -6, 6, 300)
+    units["high"] = units["low"] + 10 ** random.uniform(-6, 1, 300)
+    with np.errstate(all="ignore"):
+        curves.relax_curves(units, {kind: np.arange(300)})
+    z = np.linspace(units["low"][0], units["high"][0], 41).astype(np.longdouble)
+    values = (FUNCTIONS.get(kind) or getattr(np, kind.name.lower()))(z)
+    below, above = (units[f"{k}_slope"] * z + units[f"{k}_offset"] for k in ("lower", "upper"))
+    assert ((below <= values) & (values <= above)).all()
+    assert np.median(above - below) < 1e-5
+
+
+def test_no_proof_passes_a_matrix_that_is_barely_too_long():
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(40, 40)))[0]
+    assert factor_below(rotation * (1 - 1e-9), 0.0)
+    assert not factor_below(rotation * (1 - 1e-9), 1e-8)
+    assert not factor_below(np.array([[0.6, 0.0], [np.nextafter(0.8, 1), 0.0]]), 0.0)
+
+
+@pytest.mark.parametrize("scale", [1e-150, 1, 1e150])
+def test_spectral_norms(scale):
+    matrix = np.random.default_rng(0).normal(size=(9, 30))
+    assert 1 < spectral_norm(scale * matrix) / scale / np.linalg.norm(matrix, 2) < 1 + 1e-5
+
+
+def test_linear_gates_merge_unless_they_are_shared():
+    source = "input x[2]\nz = 3 * (x[0] - 2 * x[1]) + 1\noutput relu(2 * z + 1) - z"
+    network = flatten(parse_program(source)).network
+    assert list(network.kinds[3:]) == [Kind.LINK, Kind.RELU, Kind.RESULT]
+    assert sorted(network.weights[network.rows == 3]) == [-6, 1, 3]
+
+
+def test_weights_that_would_underflow_are_refused():
+    assert flatten(parse_program("input x\noutput x * 1e-200 * 1e-200")) is None
