@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from nacc.graph.node import Array
 from nacc.solvers.deterministic.descents import Descents
 from nacc.solvers.deterministic.goldstein import minimize_goldstein
 from nacc.solvers.deterministic.loops.problem import FINISHED, ROUNDED, SPENT, STUCK
@@ -38,12 +39,27 @@ def minimize_auto(run: Run) -> None:
 
 def _descend_from_start(run: Run, descents: Descents) -> None:
     # The shake takes the start off any kink, tie or stationary point.
-    x = run.shaken(run.start, run.delta)
+    start = run.shaken(run.start, run.delta)
+    descents.from_point(start if run.value(start) < math.inf else run.start, effort=0)
+    if run.objective.has_products:
+        _revive(run, descents, start)
     for _ in range(_ESCAPES):
-        descents.from_point(x if run.value(x) < math.inf else run.best.copy(), effort=0)
         if not _finds_lower_nearby(run, 1e4 * descents.worthwhile):
             return
-        x = run.best.copy()
+        descents.from_point(run.best.copy(), effort=0)
+
+
+def _revive(run: Run, descents: Descents, start: Array) -> None:
+    """Gives a second life to variables that no longer affect f, such as a dead unit's weights."""
+    before, path, origin = run.best_value, descents.path, descents.origin
+    slopes = np.abs(run.evaluate(run.best.copy())[1])
+    idle = slopes < 1e-3 * length(slopes) / math.sqrt(slopes.size)
+    idle &= np.abs(run.best - start) > run.delta
+    revived = np.where(idle, start, run.best)
+    if 0.03 < idle.mean() < 0.9 and run.value(revived) < math.inf:
+        descents.from_point(revived, effort=0)
+        if run.best_value == before:
+            descents.path, descents.origin = path, origin
 
 
 def _finds_lower_nearby(run: Run, gain: float) -> bool:

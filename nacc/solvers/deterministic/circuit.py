@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nacc.codegen.kernel import Oracle, compile_program
 from nacc.errors import NaccError
-from nacc.graph.gates import ABS
+from nacc.graph.gates import ABS, MULTIPLY
 from nacc.graph.node import Array, Contract, Map, Node, Reduce, circuit_nodes
 from nacc.graph.program import Program
 from nacc.solvers.contract import Monitor, Options, Solution
@@ -28,6 +28,7 @@ class _Structure(NamedTuple):
 
     work: float
     softened: Node | None
+    has_products: bool
 
 
 def minimize_program(program: Program, options: Options, monitor: Monitor) -> Solution:
@@ -52,6 +53,7 @@ def minimize_program(program: Program, options: Options, monitor: Monitor) -> So
             delta,
             structure.work,
             smooth=partial(oracle, structure.softened, 1.0) if structure.softened else None,
+            has_products=structure.has_products,
             check=partial(_check, replace(program, constraints=()), options, monitor),
         )
         run = Run(objective, start, options, monitor, began)
@@ -62,18 +64,17 @@ def minimize_program(program: Program, options: Options, monitor: Monitor) -> So
             )
         if options.method != "goldstein":
             return run.finish(minimize_auto)
-        from nacc.analysis.smoothing import smoothing_plan
-
-        plan = smoothing_plan(program, *_closed_box(lower, upper, start), delta / 2, epsilon / 2)
-        return run.finish(partial(minimize_goldstein, width=plan.width if plan.resolved else None))
+        return run.finish(partial(minimize_goldstein, width=_proven_width(program, delta, epsilon)))
 
 
-def _closed_box(lower: Array, upper: Array, start: Array) -> tuple[Array, Array]:
-    """Open sides are closed at 1 from the start, as the bound report closes them."""
-    lower, upper = lower.copy(), upper.copy()
-    lower[lower == -math.inf] = start[lower == -math.inf] - 1
-    upper[upper == math.inf] = start[upper == math.inf] + 1
-    return lower, upper
+def _proven_width(program: Program, delta: float, epsilon: float) -> float | None:
+    """The width at which a strict circuit's softrelu variant stands in for it, if any."""
+    from nacc.analysis.box import closed_box
+    from nacc.analysis.smoothing import smoothing_plan
+
+    lower, upper, _ = closed_box(program, 1.0)
+    plan = smoothing_plan(program, lower, upper, delta / 2, epsilon / 2)
+    return plan.width if plan.resolved else None
 
 
 def _check(
@@ -102,7 +103,9 @@ def _structure(program: Program) -> _Structure:
         softened = _soften_norms(nodes).get(program.output, program.output)
         has_kinks = softened is not program.output or any(map(_is_kink, nodes))
         work = float(sum(map(_work, nodes)) + 100 * program.dimension + 1000)
-        program.shared[key] = _Structure(work, softened if has_kinks else None)
+        program.shared[key] = _Structure(
+            work, softened if has_kinks else None, any(map(_is_product, nodes))
+        )
     structure: _Structure = program.shared[key]
     return structure
 
@@ -111,6 +114,11 @@ def _is_kink(node: Node) -> bool:
     if isinstance(node, Reduce):
         return node.kind in ("max", "min")
     return isinstance(node, Map) and node.gate.kind == "kink"
+
+
+def _is_product(node: Node) -> bool:
+    multiplies = isinstance(node, Contract) or (isinstance(node, Map) and node.gate is MULTIPLY)
+    return multiplies and len({operand for operand in node.operands if operand.varies}) == 2
 
 
 def _work(node: Node) -> int:

@@ -52,15 +52,17 @@ class Descents:
     def from_point(self, x: Array, effort: int) -> None:
         """Effort 0 is for a fresh start. Higher ones stay nearer to x, and work harder there."""
         run = self.run
-        self.origin = run.best_value
-        reach = max(length(x), 1.0) * (1e-2 if effort else 1.0)
+        value = run.value(x)
+        self.origin = value if value < np.inf else run.best_value
+        # A longer first step can switch a network's units off for good.
+        reach = 1e-2 * max(length(x), 1.0)
         # A few steps show how far f can fall, which the widths are scaled by.
         first = self._prepare(x, window=10)
         first.state.stage_gain = 0.5
         run.drive(descend, first, new_metric(self._diagonal(x, reach), self._memory))
         dense = self.size <= (_LARGEST_DENSE if effort > 1 else _SMALL)
         if run.objective.smooth:
-            dense |= self._through_widths(first.x, 1e-2 * reach, effort)
+            dense |= self._through_widths(first.x, reach, effort)
         for _ in range(_MOST_POLISHES):
             before = run.best_value
             self._polish(effort, dense=dense)

@@ -24,7 +24,8 @@ class Objective:
     """`work` estimates the operations in one call, so that no choice depends on the clock.
 
     `smooth` compiles the softrelu variant, and is None where there is no kink to soften. `check`
-    takes x, points and weights, and is None for a black box. `after_call` may raise what the
+    takes x, points and weights, and is None for a black box. `has_products` says that different
+    unknowns multiply each other, as a network's layers do. `after_call` may raise what the
     function raised.
     """
 
@@ -35,4 +36,5 @@ class Objective:
     work: float
     smooth: Callable[[], Oracle] | None = None
     check: Callable[[Array, Array, Array], Proof] | None = None
+    has_products: bool = False
     after_call: Callable[[], None] | None = None

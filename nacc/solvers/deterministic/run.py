@@ -58,7 +58,7 @@ class Run:
     def __init__(
         self, objective: Objective, start: Array, options: Options, monitor: Monitor, began: float
     ) -> None:
-        self.objective, self.start, self.monitor = objective, start, monitor
+        self.objective, self.start, self.monitor = objective, np.array(start), monitor
         self.delta, self.epsilon = objective.delta, options.epsilon
         self.tally = new_tally()
         self.tally.exact_address, self.tally.exact_context, _ = objective.exact

@@ -1,4 +1,4 @@
-"""The compiled linear algebra against textbook formulas and SciPy, and the cache of machine code."""
+"""The compiled linear algebra against textbook formulas and SciPy, and its cache."""
 
 import importlib.util
 
