@@ -10,7 +10,7 @@ import numpy as np
 from nacc.graph.node import Array
 from nacc.solvers.deterministic.descents import Descents
 from nacc.solvers.deterministic.goldstein import minimize_goldstein
-from nacc.solvers.deterministic.loops.problem import FINISHED, ROUNDED, SPENT, STUCK
+from nacc.solvers.deterministic.loops.problem import FINISHED, FULL, ROUNDED, STUCK
 from nacc.solvers.deterministic.run import Run, Stop, diverged, length
 from nacc.solvers.deterministic.search import SLOW, Search
 from nacc.solvers.deterministic.segment import certify_on_segment
@@ -85,7 +85,13 @@ def _certify(run: Run, descents: Descents, search: Search) -> None:
             return
         if not run.has_budget and (search.work > _HULL_WORK or effort == _ROUNDS):
             raise Stop("budget", "The default effort found no certificate. Give a time limit.")
-        if outcome not in (SPENT, SLOW):
+        if outcome == FULL and effort > 1 and not run.has_budget:
+            raise Stop(
+                "stalled",
+                "A certificate this tight seems to need more points than memory allows. "
+                "Ask for a larger delta and epsilon.",
+            )
+        if outcome in (STUCK, ROUNDED) or _is_coarse(run):
             failures += 1
             if failures == _FAILURES:
                 _last_resort(run, search, outcome)
@@ -115,15 +121,19 @@ def _last_resort(run: Run, search: Search, outcome: int) -> None:
             "Beside the best point, the value or the gradient overflows or is undefined. "
             "Rescale the function, or give a box that keeps it inside its domain.",
         )
-    coarse_x = np.spacing(length(run.best)) > 1e-3 * run.delta
     coarse_f = np.spacing(abs(run.best_value)) > run.delta * run.epsilon
-    if outcome == ROUNDED or coarse_x or coarse_f:
+    if outcome == ROUNDED or _is_coarse(run) or coarse_f:
         raise Stop(
             "stalled",
             "This delta or epsilon is beyond the reach of float64 here. "
             "Ask for larger ones, or rescale the problem.",
         )
     raise Stop("stalled", f"No certificate was found. {search.proof.reason}".strip())
+
+
+def _is_coarse(run: Run) -> bool:
+    """Whether few floats lie within delta of the best point."""
+    return bool(np.spacing(length(run.best)) > 1e-3 * run.delta)
 
 
 def _keeps_falling(run: Run) -> bool:

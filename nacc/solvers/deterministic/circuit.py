@@ -69,10 +69,9 @@ def minimize_program(program: Program, options: Options, monitor: Monitor) -> So
 
 def _proven_width(program: Program, delta: float, epsilon: float) -> float | None:
     """The width at which a strict circuit's softrelu variant stands in for it, if any."""
-    from nacc.analysis.box import closed_box
     from nacc.analysis.smoothing import smoothing_plan
 
-    lower, upper, _ = closed_box(program, 1.0)
+    lower, upper = program.region.closed()
     plan = smoothing_plan(program, lower, upper, delta / 2, epsilon / 2)
     return plan.width if plan.resolved else None
 

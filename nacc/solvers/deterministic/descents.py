@@ -36,7 +36,6 @@ class Descents:
         self.path: list[Stage] = []
         self._relative_gain = min(1e-2 * run.delta * run.epsilon, 1e-6)
         self._memory = int(np.clip(run.objective.work / self.size / 100, 10, 30))
-        self._walls = _NOTHING
 
     @property
     def worthwhile(self) -> float:
@@ -140,7 +139,7 @@ class Descents:
                 return descent, metric
             # BFGS shrinks a direction in one step, but takes many to stretch one.
             x, metric = descent.x, new_metric((1e7 if size <= _SMALL else 10) * metric.diagonal)
-        descent = self._prepare(x, dense=True, smooth_gain=max(1e-3 * error, floor))
+        descent = self._prepare(x, smooth_gain=max(1e-3 * error, floor))
         run.drive(descend, descent, metric)
         return descent, metric
 
@@ -161,27 +160,28 @@ class Descents:
         run = self.run
         x = run.shaken(run.best, 1e-10 * (np.abs(run.best) + run.delta))
         diagonal = self._diagonal(x, (10 if self.size <= _SMALL else 1e-2) * max(length(x), 1.0))
-        if dense:
-            window = _WINDOW + (min(5 * self.size, 120) << effort)
-            descent = self._prepare(x, window=window, dense=True)
-            run.drive(descend, descent, new_metric(diagonal * self._boosts(x)))
-        else:
+        if not dense:
             run.drive(descend, self._prepare(x), new_metric(diagonal, self._memory))
+            return
+        slopes = self._typical_slopes(x)
+        # BFGS would take too long to notice a variable whose column is in tiny units.
+        ratios = np.where(slopes > 0, slopes.max() / slopes, 1.0)
+        metric = new_metric(diagonal * np.square(np.clip(ratios / 30, 1.0, 1e14)))
+        window = _WINDOW + (min(5 * self.size, 120) << effort)
+        walls = slopes + np.median(slopes)
+        run.drive(descend, self._prepare(x, window=window, walls=walls), metric)
 
-    def _boosts(self, x: Array) -> Array:
-        """Large for a variable whose column is in tiny units, and 1 for the others."""
+    def _typical_slopes(self, x: Array) -> Array:
+        """The size of each component of the gradient, in the neighbourhood of x."""
         run = self.run
         probes = [run.evaluate(run.shaken(x, 0.1 * (np.abs(x) + run.delta))) for _ in range(6)]
         slopes = [np.abs(gradient) for value, gradient in probes if value < np.inf]
-        typical = np.max([np.zeros(x.size), *slopes], axis=0)
-        ratios = np.where(typical > 0, typical.max() / typical, 1.0)
-        return np.square(np.clip(ratios / 30, 1.0, 1e14))
+        typical: Array = np.max([np.zeros(x.size), *slopes], axis=0)
+        return typical
 
     def _diagonal(self, x: Array, reach: float, *, smooth: bool = False) -> Array:
         """That of a fresh metric, whose first step has the length `reach`."""
         gradient = self.run.evaluate(x, smooth=smooth)[1]
-        if gradient.any() or not self._walls.size:
-            self._walls = np.abs(gradient) + np.abs(gradient).mean()
         return np.full(self.size, reach / max(length(gradient), 1e-150))
 
     def _prepare(
@@ -189,11 +189,11 @@ class Descents:
         x: Array,
         *,
         window: int = _WINDOW,
-        dense: bool = False,
+        walls: Array = _NOTHING,
         smooth_gain: float | None = None,
     ) -> Descent:
         """With a `smooth_gain`, it descends on the softrelu variant while steps gain that much."""
-        descent = new_descent(x, self._walls if dense else _NOTHING, _NOTHING)
+        descent = new_descent(x, walls, _NOTHING)
         state = self.run.estimate = descent.state
         state.window, state.origin, state.norm = window, self.origin, np.inf
         if smooth_gain is None:

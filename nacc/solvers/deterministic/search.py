@@ -6,14 +6,13 @@ import numpy as np
 
 from nacc.graph.node import Array
 from nacc.solvers.deterministic.loops.hull import new_hull
-from nacc.solvers.deterministic.loops.problem import FINISHED, SPENT, STUCK
+from nacc.solvers.deterministic.loops.problem import FINISHED, FULL, SPENT, STUCK
 from nacc.solvers.deterministic.loops.sampling import GRADIENT, REFUSED, new_sampler, sample
 from nacc.solvers.deterministic.objective import Proof
 from nacc.solvers.deterministic.run import POINT_NUMBERS, Run
 
 # An outcome beside those of the loops.
 SLOW = -1
-_BATCH = 200
 # Up to this dimension a sample is too cheap to give up on.
 _SMALL = 100
 _CHECKS = 8
@@ -39,27 +38,32 @@ class Search:
     def attempt(self, effort: int, *, hasty: bool) -> int:
         """FINISHED if a certificate was proven; otherwise why the search stopped.
 
-        It is SLOW if, at the rate at which g has been shrinking, it would need too many samples.
+        It is SLOW if, at the rate at which g has been shrinking, it would need too many samples,
+        or FULL if there would be no room for them.
         """
         run, state, size = self.run, self.state, self.run.start.size
         # The hull is given up only for a gain as large as a Goldstein step's, and beyond rounding.
         if state.value - run.best_value > state.radius * run.epsilon + 1e-14 * abs(run.best_value):
             self.sampler.x[:], state.value = run.best, run.best_value
-            state.stale, state.norm = 1, np.inf
+            state.stale, state.norm, self.hull.state.count = 1, np.inf, 0
         state.moves_left = 4 << min(effort, 30)
         allowed = 4 * size + 2000 if hasty else (20 * size + 5000) * effort
+        cramped = len(self.hull.slots) < size
+        if cramped:
+            allowed = min(allowed, 2 * len(self.hull.slots))
+        batch = min(max(2_000_000 // size, 20), 200)
         while True:
             before, samples = float(state.norm), int(state.samples)
-            state.sample_limit = samples + _BATCH
+            state.sample_limit = samples + batch
             outcome = self._sample_and_check()
             step_work = run.objective.work + 10 * size * int(self.hull.state.count)
             self.work += step_work * (state.samples - samples)
             if outcome != SPENT or not state.moves_left:
                 return outcome
-            allowed -= _BATCH
-            expected = state.norm * min(state.norm / before, 1) ** (allowed / _BATCH)
+            allowed -= batch
+            expected = state.norm * min(state.norm / before, 1) ** (allowed / batch)
             if allowed <= 0 or (size > _SMALL and not expected < state.epsilon):
-                return SLOW
+                return FULL if cramped and not hasty else SLOW
 
     def _sample_and_check(self) -> int:
         run, state = self.run, self.state

@@ -1,8 +1,8 @@
 """Quasi-Newton descent with a weak Wolfe line search, for as long as it pays.
 
-With limited memory the iterates are projected on the box. A dense metric would lose what it has
-learned whenever a face is met or left, so it descends on f(clip(x)) + walls . |x - clip(x)|
-instead, which has the same minima, and learns the faces as it learns any kink.
+The iterates are projected on the box, and variables that press against a face are held there. Among
+kinks, one gradient cannot say which those are. So a dense descent on the exact function is given
+walls: it minimises f(clip(x)) + walls . |x - clip(x)|, and learns the faces as it learns any kink.
 """
 
 from __future__ import annotations
@@ -43,18 +43,21 @@ _MOST_TRIALS = 40
 
 
 class Descent(NamedTuple):
-    """`inside` is `trial` clipped to the box. Either of `walls` and `tilt` may be empty.
+    """`inside` is `trial` clipped to the box. `free` is 0 for a held variable, and else 1.
 
-    With a tilt, the function is f(x) - tilt . (x - anchor).
+    `unheld` is a dense metric's direction before any of it is held. Either of `walls` and `tilt`
+    may be empty. With a tilt, the function is f(x) - tilt . (x - anchor).
     """
 
     state: Record
     x: Array
     gradient: Array
     direction: Array
+    unheld: Array
     trial: Array
     inside: Array
     trial_gradient: Array
+    free: Array
     walls: Array
     tilt: Array
     anchor: Array
@@ -71,10 +74,9 @@ def new_descent(x: Array, walls: Array, tilt: Array) -> Descent:
         "value norm slope length short long first_value reviewed_value origin "
         "least_gain relative_gain stage_gain target",
     )
-    gradient, direction, trial, inside, trial_gradient = np.zeros((5, x.size))
-    return Descent(
-        state, x.copy(), gradient, direction, trial, inside, trial_gradient, walls, tilt, x.copy()
-    )
+    gradient, direction, unheld, trial, inside, trial_gradient = np.zeros((6, x.size))
+    vectors = (gradient, direction, unheld, trial, inside, trial_gradient)
+    return Descent(state, x.copy(), *vectors, np.ones(x.size), walls, tilt, x.copy())
 
 
 @entry
@@ -169,30 +171,25 @@ def _begin(problem: Problem, descent: Descent, metric: Metric, value: float) -> 
     state.first_value = state.reviewed_value = value
     state.next_review = state.steps + state.window
     set_scaled(descent.gradient, 1.0, descent.trial_gradient)
-    if metric.triangle.size:
-        dense_direction(metric, descent.gradient, descent.direction)
     _aim(problem, descent, metric, value)
 
 
 @inner
 def _take_step(problem: Problem, descent: Descent, metric: Metric, value: float) -> None:
-    state, x, gradient = descent.state, descent.x, descent.gradient
+    state, x, gradient, free = descent.state, descent.x, descent.gradient, descent.free
     row = metric.state.pairs % len(metric.steps)
     step, change = metric.steps[row], metric.changes[row]
-    reached = descent.trial if metric.triangle.size else descent.inside
+    reached = descent.trial if descent.walls.size else descent.inside
     set_scaled(step, 1.0, reached)
     add_scaled(step, -1.0, x)
-    set_scaled(change, 1.0, descent.trial_gradient)
-    add_scaled(change, -1.0, gradient)
     set_scaled(x, 1.0, reached)
+    for i in range(x.size):
+        change[i] = free[i] * (descent.trial_gradient[i] - gradient[i])
     set_scaled(gradient, 1.0, descent.trial_gradient)
     if metric.triangle.size:
-        dense_update(metric, gradient, descent.direction)
+        _free_gradient(descent, descent.trial)
+        dense_update(metric, descent.trial, descent.unheld)
     else:
-        if problem.tally.boxed:
-            for i in range(x.size):
-                if step[i] == 0 and (x[i] == problem.lower[i] or x[i] == problem.upper[i]):
-                    change[i] = 0.0
         limited_update(metric)
     problem.tally.iterations += 1
     state.steps += 1
@@ -202,29 +199,35 @@ def _take_step(problem: Problem, descent: Descent, metric: Metric, value: float)
 
 @inner
 def _aim(problem: Problem, descent: Descent, metric: Metric, value: float) -> None:
-    """Starts a line search from x."""
-    state, direction = descent.state, descent.direction
-    if not metric.triangle.size:
-        set_scaled(direction, -1.0, descent.gradient)
-        _hold_at_faces(problem, descent)
-        state.norm = math.sqrt(dot(direction, direction))
-        limited_direction(metric, direction)
-        _hold_at_faces(problem, descent)
+    """Starts a line search from x, holding the variables that press against a face."""
+    state, x, direction = descent.state, descent.x, descent.direction
+    projected, changed = problem.tally.boxed and not descent.walls.size, state.steps == 0
+    if projected:
+        for i in range(x.size):
+            free = 1.0 - is_absorbed(problem, x, i, descent.gradient[i], 0.0)
+            changed, descent.free[i] = changed or free != descent.free[i], free
+    gradient = descent.trial  # It is idle between searches.
+    _free_gradient(descent, gradient)
+    state.norm = math.sqrt(dot(gradient, gradient))
+    if metric.triangle.size:
+        if changed:
+            dense_direction(metric, gradient, descent.unheld)
+        set_scaled(direction, 1.0, descent.unheld)
     else:
-        state.norm = math.sqrt(dot(descent.gradient, descent.gradient))
+        set_scaled(direction, -1.0, gradient)
+        limited_direction(metric, direction)
+    if projected:
+        for i in range(x.size):
+            if not descent.free[i] or is_absorbed(problem, x, i, -direction[i], 0.0):
+                direction[i] = 0.0
     state.value, state.slope = value, dot(descent.gradient, direction)
     state.length, state.short, state.long, state.trials = 1.0, 0.0, math.inf, 0
 
 
 @inner
-def _hold_at_faces(problem: Problem, descent: Descent) -> None:
-    if problem.tally.boxed:
-        x, direction = descent.x, descent.direction
-        for i in range(x.size):
-            if is_absorbed(problem, x, i, descent.gradient[i], 0.0) or is_absorbed(
-                problem, x, i, -direction[i], 0.0
-            ):
-                direction[i] = 0.0
+def _free_gradient(descent: Descent, out: Array) -> None:
+    for i in range(out.size):
+        out[i] = descent.free[i] * descent.gradient[i]
 
 
 @inner

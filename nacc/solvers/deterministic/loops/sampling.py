@@ -99,10 +99,7 @@ def sample(problem: Problem, sampler: Sampler, hull: Hull) -> int:
             if not _keep_gradient(problem, sampler, hull):
                 return ROUNDED
         elif descends(state, value) or _is_hidden_descent(state, value):
-            state.moves_left -= descends(state, value)
-            set_scaled(sampler.x, 1.0, sampler.trial)
-            state.value, state.stale = value, 1
-            problem.tally.iterations += 1
+            _move(problem, sampler, hull, value)
         elif not halve(state, value):
             return STUCK
 
@@ -156,24 +153,39 @@ def _keep_gradient(problem: Problem, sampler: Sampler, hull: Hull) -> bool:
 
 
 @inner
-def _prune(problem: Problem, sampler: Sampler, hull: Hull) -> None:
-    """Drops the refused points and those out of reach. Near a face, it drops everything."""
-    state, x, offset = sampler.state, sampler.x, sampler.trial
-    state.stale = 0
+def _move(problem: Problem, sampler: Sampler, hull: Hull, value: float) -> None:
+    """The hull may rest on any face that is near, so it is lost when one goes out of reach."""
+    state, x, trial = sampler.state, sampler.x, sampler.trial
     for i in range(x.size):
-        gap = min(x[i] - problem.lower[i], problem.upper[i] - x[i])
-        if gap <= 2 * state.reach and problem.lower[i] < problem.upper[i]:
-            hull.state.count = 0
+        for face in (problem.lower[i], problem.upper[i]):
+            if abs(x[i] - face) <= state.reach < abs(trial[i] - face):
+                hull.state.count = 0
+    set_scaled(x, 1.0, trial)
+    state.moves_left -= descends(state, value)
+    state.value, state.stale = value, 1
+    problem.tally.iterations += 1
+
+
+@inner
+def _prune(problem: Problem, sampler: Sampler, hull: Hull) -> None:
+    """Drops the refused points and those out of reach, and starts afresh if none is left."""
+    state, x, offset = sampler.state, sampler.x, sampler.trial
+    state.stale = kept = 0
     for position in range(hull.state.count - 1, -1, -1):
         slot = hull.slots[position]
+        if sampler.kinds[slot] >= 0:
+            continue
         set_scaled(offset, 1.0, sampler.points[slot])
         add_scaled(offset, -1.0, x)
-        if sampler.kinds[slot] != GRADIENT or dot(offset, offset) > state.reach**2:
+        if sampler.kinds[slot] == REFUSED or dot(offset, offset) > state.reach**2:
             remove(hull, position)
-    if hull.state.count:
+        else:
+            kept += 1
+    if kept:
         settle(hull)
         _aim(problem, sampler, hull)
         return
+    hull.state.count = 0
     for i in range(x.size):
         sampler.contested[i] = False
     fill(sampler.direction, 0.0)
