@@ -12,9 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from nacc.analysis import sources
 from nacc.analysis.attained import Attained, Goal
-from nacc.analysis.box import closed_box
 from nacc.analysis.budget import Budget
-from nacc.analysis.dense import FEW_VARIABLES, Dense, is_tractable
+from nacc.analysis.dense import FEW_VARIABLES, SOFT_GOALS, Dense, is_tractable
 from nacc.analysis.facts import Facts
 from nacc.analysis.flatten import flatten, gate_count
 from nacc.analysis.recursive import why_infinite
@@ -55,15 +54,14 @@ def analyze(
             raise NaccError(f"the {name} must be a finite number, 0 or more, not {value!r}")
     budget = Budget.start(time_limit)
     with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
-        lower, upper, assumed = closed_box(program, radius)
-        box, plan = (lower, upper), None
+        box, plan = program.region.closed(radius), None
         if (delta, epsilon, gamma) != (None, None, None):
             delta, epsilon = (DEFAULT_TOLERANCE if t is None else t for t in (delta, epsilon))
             plan = smoothing_plan(program, *box, delta, epsilon, gamma)
         if smoothing is None:
             smoothing = plan.width if plan and plan.width else DEFAULT_WIDTH
         analysis = _Analysis(program, box, float(smoothing), str(norm), thread_count(threads))
-        return analysis.report(analysis.refine(budget), plan, float(radius), assumed)
+        return analysis.report(analysis.refine(budget), plan, float(radius))
 
 
 def _reason(budget: Budget, fault: str) -> str:
@@ -71,12 +69,15 @@ def _reason(budget: Budget, fault: str) -> str:
 
 
 class _Analysis:
+    """One run: `facts` gathers what is proven, and `found` and `seen` what is attained."""
+
     def __init__(
         self, program: Program, box: tuple[Array, Array], width: float, norm: str, threads: int
     ) -> None:
         self.program, self.box, self.width, self.threads = program, box, width, threads
         self.norm, self.slope = norm, Goal.EUCLIDEAN if norm == "2" else Goal.MAXIMUM
         self.goals = [goal for goal in Goal if goal is not Goal.MAXIMUM or goal is self.slope]
+        self.relu_goals = [goal for goal in self.goals if goal not in SOFT_GOALS]
         varying = [(name, each.node) for name, each in program.names.items() if each.node.varies]
         self.names, self.unlisted = dict(varying[-MOST_NAMES:]), max(len(varying) - MOST_NAMES, 0)
         self.roots = [program.output, *self.names.values()]
@@ -109,7 +110,7 @@ class _Analysis:
         self.facts.use_views()
         self.found.drop_kinks()
         stopped = ("time" if budget.is_timed else "work") if dense or budget.is_late else "size"
-        is_closed = all(self._is_closed(goal, budget) for goal in self.goals[:-2])
+        is_closed = all(self._is_closed(goal, budget) for goal in self.relu_goals)
         return Effort(budget.spent, boxes, "closed" if is_closed else stopped)
 
     def _is_closed(self, goal: Goal, budget: Budget) -> bool:
@@ -118,14 +119,15 @@ class _Analysis:
     def _dense(self, budget: Budget) -> Dense | None:
         if not self.program.output.varies:
             return None
-        flat = (
-            None if budget.is_late else flatten(self.program, [*self.inner, *self.milestones[:-1]])
-        )
-        if flat and is_tractable(flat):
-            return Dense(flat, self.facts, budget)
-        self.skipped.append(
-            f"relaxation and splitting: {_reason(budget, 'large, deep or extreme')}"
-        )
+        # Named values that the output does not read may be all that makes the circuit too large.
+        below = set(self.circuit)
+        read = [node for node in self.inner if node in below]
+        for named in (self.inner, read)[: 1 + (read != self.inner)]:
+            flat = None if budget.is_late else flatten(self.program, named + self.milestones[:-1])
+            if flat and is_tractable(flat):
+                return Dense(flat, self.facts, budget)
+        reason = _reason(budget, "large, deep or extreme")
+        self.skipped.append(f"relaxation and splitting: {reason}")
         return None
 
     def _each_goal(self, search: Callable[[Goal, float, Budget], None], budget: Budget) -> None:
@@ -140,7 +142,7 @@ class _Analysis:
         budget = budget if is_small or budget.is_timed else budget.share(0.15)
         with ThreadPoolExecutor(self.threads) as pool:
             refiner = Refiner(dense, self.found, pool)
-            refiner.output(self.goals[:-2], budget.share(0.7))
+            refiner.output(self.relu_goals, budget.share(0.7))
             most = (budget.spent / 2 + _LITTLE_WORK) * (10 if budget.is_timed else 1)
             refiner.names(self.seen, self.slope, budget.share(0.5, most))
             refiner.softness(budget.share(1.0, most))
@@ -150,9 +152,7 @@ class _Analysis:
         score = self.found.score(goal)
         return min(score, self.facts.of_output(goal)) if score >= 0 else None
 
-    def report(
-        self, effort: Effort, plan: SmoothingPlan | None, radius: float, assumed: bool
-    ) -> BoundReport:
+    def report(self, effort: Effort, plan: SmoothingPlan | None, radius: float) -> BoundReport:
         facts, found, output = self.facts, self.found, self.program.output
         relus, *named_relus = sources.relus_under(self.roots, self.nodes, facts)
         ends = -found.score(Goal.LOWEST), found.score(Goal.HIGHEST)
@@ -160,6 +160,7 @@ class _Analysis:
         points = {goal.value: record.point for goal, record in found.records.items()}
         if self.slope in found.records:
             points[Goal.MAXIMUM.value] = found.records[self.slope].point
+        assumed = bool(np.isinf(self.program.region[:2]).any())
         return BoundReport(
             recursive=facts.recursive(output),
             range=facts.range(output),
