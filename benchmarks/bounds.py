@@ -1,12 +1,11 @@
 """Compares nacc's bounds with attained values, and with published methods on a trained classifier.
 
-    python benchmarks/bounds.py ACAS_FOLDER [--time-limit 15]
+    python -m benchmarks.bounds ACAS_FOLDER [--time-limit 15]
 
 The folder holds .nac files that read ACAS Xu networks. Without it, only the classifier is run.
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +15,13 @@ from scipy.ndimage import zoom
 from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 
+from benchmarks.timing import timed
 from nacc.analysis.report import analyze
 from nacc.graph import declare, functions
 from nacc.graph.program import make_program
 from nacc.language import load_program
 
-RADII = (0.01, 0.03, 0.1, 0.3)
+RADII = (0.003, 0.01, 0.02, 0.03, 0.1)
 
 
 def trained_layers():
@@ -53,9 +53,7 @@ def eclipse_fast(layers):
 
 
 def row(program, time_limit):
-    began = time.perf_counter()
-    report = analyze(program, time_limit=time_limit)
-    seconds = time.perf_counter() - began
+    seconds, report = timed(lambda: analyze(program, time_limit=time_limit))
     ranges = ("{:.4g}, {:.4g}".format(*ends) for ends in (report.range, report.range_attained))
     slopes = (report.recursive.lipschitz, report.lipschitz, report.lipschitz_attained)
     return (
@@ -77,6 +75,9 @@ def main():
     programs |= {f"digits, {radius}": classifier(layers, image, radius) for radius in RADII}
     columns = ("circuit", "range", "attained", "recursive L", "L", "attained", "boxes", "seconds")
     table = Table(*columns, caption=f"ECLipsE-Fast on the classifier: {eclipse_fast(layers):.4g}")
+    # A first run builds the compiled code, which later runs find on disk.
+    for program in programs.values():
+        analyze(program, time_limit=0.5)
     for name, program in programs.items():
         table.add_row(name, *row(program, arguments.time_limit))
     Console(width=130).print(table)

@@ -99,11 +99,11 @@ class Attained:
             self._search_bends(bound, budget)
             return
         self.attempt(goal, self.program.region.start, budget)
-        for _ in range(_CLIMBS * (4 if budget.is_timed else 1)):
+        for _ in range(_CLIMBS * (12 if budget.is_timed else 1)):
             starts: list[Record] = []
             early = budget.share(0.3)
             while len(starts) < _SAMPLES and not (early.is_spent or self._is_done(goal, bound)):
-                starts.append(self.attempt(goal, self.sample(corner=len(starts) % 4 == 0), early))
+                starts.append(self.attempt(goal, self.sample(len(starts) + 3), early))
             if starts:
                 self.climb(goal, bound, budget, max(starts, key=lambda record: record.score))
         self.climb(goal, bound, budget)
@@ -123,10 +123,12 @@ class Attained:
             )
 
     def probe(self, goal: Goal, lower: Array, upper: Array, budget: Budget) -> None:
-        """Tries a few of the boxes where the bound is worst, which come first."""
-        for row in range(0, len(lower), max(1, min(len(lower) // 6, 8))):
-            if self.is_ready and goal is not Goal.SMOOTHNESS:
-                self.attempt(goal, lower[row] / 2 + upper[row] / 2, budget)
+        """Tries the middles of some of the boxes where the bound is worst."""
+        if not self.is_ready or goal is Goal.SMOOTHNESS:
+            return
+        # The steepest piece can be tiny, and climbing cannot feel it from outside.
+        for row in range(0, len(lower), 2 if goal in SLOPES else 8):
+            self.attempt(goal, lower[row] / 2 + upper[row] / 2, budget)
 
     def _is_done(self, goal: Goal, bound: float) -> bool:
         score = self.score(goal)
@@ -134,9 +136,10 @@ class Attained:
             bound - score <= 1e-9 * abs(score) + NEGLIGIBLE or not self.halves.any()
         )
 
-    def sample(self, *, corner: bool = False) -> Array:
-        shares = self._random.random(len(self.lower))
-        shares = np.rint(shares) if corner else shares
+    def sample(self, turn: int = 0) -> Array:
+        """A random point: by turns inside the box, on some of its faces, and at a corner."""
+        shares, draws = self._random.random((2, len(self.lower)))
+        shares = np.where(draws < (0, 0.3, 0.6, 1)[turn % 4], np.rint(shares), shares)
         return self.inside(self.lower * (1 - shares) + self.upper * shares)
 
     def inside(self, point: Array) -> Array:
@@ -185,12 +188,15 @@ class Attained:
 
     def _search_bends(self, bound: float, budget: Budget) -> None:
         self._keep(Goal.SMOOTHNESS, Record(0.0, self.program.region.start, self.halves))
+        early = budget.share(0.7)
         for _ in range(100 if budget.is_timed else 16):
-            self._follow_bend(self.sample(), self.sample(), budget)
-            if budget.is_spent or self._is_done(Goal.SMOOTHNESS, bound):
+            self._follow_bend(self.sample(), self.sample(), early)
+            if early.is_spent or self._is_done(Goal.SMOOTHNESS, bound):
                 break
         # Random points seldom fall inside a bend, where the two variants differ.
-        self.attempt(Goal.DISTANCE, self.records[Goal.SMOOTHNESS].point, budget)
+        inside = self.attempt(Goal.DISTANCE, self.records[Goal.SMOOTHNESS].point, budget)
+        if inside.score > 0:
+            self.climb(Goal.DISTANCE, math.inf, budget, inside)
 
     def _follow_bend(self, one: Array, other: Array, budget: Budget) -> None:
         """Halves a segment toward the sharpest change of the gradient, then turns it along that."""

@@ -6,9 +6,10 @@ import math
 import time
 from dataclasses import dataclass
 
-# One operation is a step of the substitution loop, which takes roughly a nanosecond.
-DEFAULT_OPERATIONS = 3e9
+# One operation is a step of the substitution loop, which takes a nanosecond or two.
+DEFAULT_OPERATIONS = 2e9
 FLOPS_AN_OPERATION = 32
+_OPERATIONS_A_SECOND = 5e8
 
 
 @dataclass
@@ -42,7 +43,9 @@ class Budget:
     @property
     def left(self) -> float:
         """About how many operations remain."""
-        return min(self.operations - self.spent, (self.deadline - time.monotonic()) * 1e9)
+        return min(
+            self.operations - self.spent, (self.deadline - time.monotonic()) * _OPERATIONS_A_SECOND
+        )
 
     def spend(self, operations: float) -> None:
         self.spent += int(operations)

@@ -10,7 +10,7 @@ import numpy as np
 from nacc.analysis.curves import relax_curves
 from nacc.analysis.flatten import Flattened
 from nacc.analysis.network import Indices, Kind, Network, reverse, tangent
-from nacc.analysis.substitute import LANES, UNIT, Scratch, Table, bound_level
+from nacc.analysis.substitute import UNIT, Table, bound_level, new_scratch
 from nacc.graph.arrays import AnyArray
 from nacc.graph.node import Array
 from nacc.rigorous.rounding import inflate, norm_up
@@ -143,9 +143,9 @@ def _sweep(
     inputs: int = 0,
 ) -> Sweep:
     table = Table(network.kinds, network.starts, network.columns, network.weights, network.error)
-    touched, is_wanted = np.zeros((2, network.size), dtype=np.bool_)
+    is_wanted = np.zeros(network.size, dtype=np.bool_)
     is_wanted[wanted] = True
-    scratch = Scratch(np.zeros((network.size, LANES)), touched, np.zeros((LANES // 2, inputs)))
+    scratch = new_scratch(network.size, inputs)
     blame, levels = np.zeros((len(boxes), inputs)), len(network.spans)
     work = 16 * boxes.size + _LEVEL_WORK * levels
     for level, (span, curved) in enumerate(zip(network.spans, network.curved, strict=True)):

@@ -96,7 +96,7 @@ def observe(
     for turn in range(_MOST_POINTS if nodes else 0):
         if budget.left < work:
             break
-        point = points[turn] if turn < len(points) else found.sample(corner=turn % 2 == 0)
+        point = points[turn] if turn < len(points) else found.sample(turn)
         ranges = Ranges(program, nodes, point, point)
         budget.spend(work)
         for node in () if ranges.undefined else nodes:

@@ -51,15 +51,28 @@ class Table(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Work space for substitution, which is left all zero."""
+    """Work space for substitution, whose sums and marks are left all zero."""
 
     coefficients: Array
+    totals: Array
+    passed: Array
     touched: AnyArray
     reach: Array
+    pending: Indices
+
+
+def new_scratch(units: int, inputs: int) -> Scratch:
+    # Rows begin on cache lines, since a vector that straddles two costs double.
+    memory = np.zeros((units + 3) * LANES)
+    rows = memory[-memory.ctypes.data % 64 // 8 :][: (units + 2) * LANES].reshape(-1, LANES)
+    touched, reach = np.zeros(units, dtype=np.bool_), np.zeros((LANES // 2, inputs))
+    return Scratch(rows[2:], rows[0], rows[1], touched, reach, np.zeros(units, dtype=np.int64))
 
 
 def _compiled(function: Function) -> Function:
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    """Nothing here allocates, so calls can do without Numba's atomic reference counts."""
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
+    return cast(Function, numba.njit(**options)(function))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -102,8 +115,7 @@ def bound_level(
     Substitution ends before a box has used its `allowance`. Relus stand for every softrelu up to
     `width`. `blame` adds up, for each input, its share in the arguments that remain open.
     """
-    pending = np.empty(last - first, dtype=np.int64)
-    total = 0
+    pending, total = scratch.pending, 0
     for box in range(len(boxes)):
         units, count, work = boxes[box], 0, 0
         for index in range(first, last):
@@ -130,7 +142,9 @@ def _share_blame(
     table: Table, units: AnyArray, group: Indices, width: float, reach: Array, blame: Array
 ) -> None:
     for slot, index in enumerate(group):
-        kind, whole = table.kinds[index], reach[slot].sum()
+        kind, whole = table.kinds[index], 0.0
+        for axis in range(len(blame)):
+            whole += reach[slot, axis]
         is_blamed = 0 < whole < math.inf and _is_open(kind, units[index], width)
         for axis in range(len(blame)):
             if is_blamed:
@@ -184,8 +198,7 @@ def _narrow(unit: Any, low: float, high: float) -> None:
 @_compiled
 def _substitute(table: Table, first: int, units: AnyArray, group: Indices, scratch: Scratch) -> int:
     """Bounds each argument of `group` in one lane, and its negation in the next."""
-    coefficients, touched, reach = scratch
-    totals, passed = np.zeros(LANES), np.empty(LANES)
+    coefficients, totals, passed, touched, reach, _ = scratch
     work, underflow = first // 2 + reach.size, 0.0
     for slot, index in enumerate(group):
         for entry in range(table.starts[index], table.starts[index + 1]):
@@ -219,10 +232,12 @@ def _substitute(table: Table, first: int, units: AnyArray, group: Indices, scrat
             coefficients[index, lane] = 0.0
     for slot, index in enumerate(group):
         _narrow(units[index], -totals[2 * slot + 1] - underflow, totals[2 * slot] + underflow)
+    for lane in range(LANES):
+        totals[lane] = 0.0
     return work
 
 
-@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+@_compiled
 def _take_lines(
     unit: Any,
     size: float,

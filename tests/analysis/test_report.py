@@ -22,11 +22,6 @@ output steep + steady[0] * x[1] + sin(3 * x[0])
 PROGRAM = parse_program(SOURCE)
 
 
-@pytest.fixture(autouse=True)
-def _modest_effort(monkeypatch):
-    monkeypatch.setattr(budget, "DEFAULT_OPERATIONS", 4e8)
-
-
 def test_each_attained_value_is_the_circuits_at_its_point():
     report = analyze(PROGRAM, norm="inf", smoothing=0.01)
     at = {key: reference.value_and_grad(PROGRAM, point) for key, point in report.points.items()}

@@ -101,3 +101,8 @@ def test_the_smoothness_of_a_sum_does_not_grow_with_its_length():
     report = analyze(parse_program("input x[500]\noutput sum(x * x + abs(x))"), smoothing=0.25)
     assert report.smoothness == pytest.approx(2 + 1 / 0.25)
     assert report.distance == pytest.approx(500 * 0.25 / 2)
+
+
+def test_a_huge_named_value_does_not_loosen_the_output():
+    source = "input x[5000] in [-1, 1]\nspare = abs(x[:, None] - x[None, :])\noutput x[0] - x[0]"
+    assert analyze(parse_program(source)).lipschitz < 1e-9
