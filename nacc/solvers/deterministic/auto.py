@@ -76,7 +76,8 @@ def _certify(run: Run, descents: Descents, search: Search) -> None:
     failures = 0
     for effort in itertools.count(1):
         outcome = search.attempt(effort, hasty=True)
-        if outcome == SLOW:
+        # At first, the likeliest reason for a slow hull is that x is not accurate enough.
+        if outcome == SLOW and effort > 1:
             with run.within(0.9):
                 if certify_on_segment(run, descents):
                     return

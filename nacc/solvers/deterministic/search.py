@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nacc.graph.node import Array
 from nacc.solvers.deterministic.loops.hull import new_hull
@@ -95,7 +96,7 @@ class Search:
         self.proof = run.prove(x, value, points, weights / weights.sum(), float(self.state.norm))
         return self.proof.norm <= run.epsilon
 
-    def _slots(self) -> tuple[Array, Array]:
+    def _slots(self) -> tuple[NDArray[np.int64], Array]:
         """The slots of the gradients in use, and their weights."""
         count = self.hull.state.count
         slots, weights = self.hull.slots[:count], self.hull.weights[:count]

@@ -51,7 +51,7 @@ def _find_segment(
     run: Run, descents: Descents, x: Array, outward: Array
 ) -> tuple[Array, Array] | None:
     """The minimiser near x, and the line. `outward` leads across the near kinks, and no others."""
-    target, steps = run.epsilon / 3, int(min(1000 + 20 * x.size, 1e10 / run.objective.work))
+    target, steps = run.epsilon / 3, int(min(1000 + 60 * x.size, 1e10 / run.objective.work))
     settled = descents.settle(x, target, steps)
     if settled.state.norm > 2 * target:
         return None

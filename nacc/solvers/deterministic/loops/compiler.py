@@ -22,7 +22,7 @@ Record = Any
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-class _Fields(np.void):
+class _Fields(np.void):  # type: ignore[misc]
     """Like `np.record`, whose attributes cost ten times as much to reach."""
 
     def __getattr__(self, name: str) -> Any:

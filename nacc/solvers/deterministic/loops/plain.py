@@ -52,7 +52,8 @@ def walk_weights(walk: Walk) -> Array:
     """Each point's weight in g: its share, less what the later points took."""
     shares = walk.shares[: walk.state.count]
     kept = np.cumprod(np.append(1.0, 1.0 - shares[:0:-1]))[::-1]
-    return shares * kept[: shares.size]
+    weights: Array = shares * kept
+    return weights
 
 
 @entry
