@@ -211,8 +211,11 @@ class Circuit:
 
         return compile_program(self.program, smoothing, threads)
 
-    def check(self) -> RuleReport:
-        """Which of the six rules of a neural arithmetic circuit hold."""
+    def check(self, *, strict: bool = False) -> RuleReport:
+        """Which of the six rules of a neural arithmetic circuit hold.
+
+        `strict` is accepted as the command's option is, but only sets that command's exit status.
+        """
         from nacc.rules import check_rules
 
         return for_notebooks(check_rules(self.program), "rule_report")
@@ -228,13 +231,14 @@ class Circuit:
         epsilon: float | None = None,
         gamma: float | None = None,
         threads: int | None = None,
+        seed: int | None = None,
         html: FilePath | None = None,
     ) -> BoundReport:
         """Proven bounds over the box, whose open sides are closed at `radius` from the start."""
         from nacc.analysis.report import analyze
 
         report = analyze(
-            self.program,
+            (self if seed is None else self._with_seed(seed)).program,
             radius=radius,
             smoothing=smoothing,
             norm="2" if norm == 2 else str(norm),

@@ -46,7 +46,7 @@ class NumpyTable(Table):
         with _reading(path), np.errstate(all="ignore"):
             # Mapping allocates nothing, refuses pickles and fails if the file is too short.
             mapped = np.lib.format.open_memmap(path, mode="r")
-            self._array = float_array(mapped)
+            self._array, self._dtype = float_array(mapped), mapped.dtype
         super().__init__(path, None, self._array.shape[1] if self._array.ndim == 2 else 1)
 
     def select(self, selection: Selection) -> Array:
@@ -63,6 +63,9 @@ class NumpyTable(Table):
         matrix = self._array.reshape(len(self._array), self.width)
         self._finite(np.where(np.isin(range(self.width), positions), matrix, 0))
         return matrix[:, positions]
+
+    def _is_boolean(self, position: int) -> bool:
+        return bool(self._dtype.kind == "b")
 
     def _finite(self, array: Array) -> Array:
         if not np.isfinite(array).all():
@@ -82,6 +85,7 @@ class ParquetTable(Table):
         with _reading(path), path.open("rb") as file:
             schema = parquet.ParquetFile(file).schema_arrow
             super().__init__(path, schema.names, len(schema))
+            self._types = [str(kind) for kind in schema.types]
             # pandas saves an index that has no name as a column with this one.
             self.row_labels = {
                 at for at, name in enumerate(schema.names) if name.startswith("__index_level_")
@@ -104,6 +108,9 @@ class ParquetTable(Table):
             if done != rows:
                 raise ValueError(f"it claims {rows:,} rows and holds {done:,}")
         return np.concatenate(blocks)
+
+    def _is_boolean(self, position: int) -> bool:
+        return self._types[position] == "bool"
 
     def _checked_rows(self, metadata: Any, columns: int) -> int:
         groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]

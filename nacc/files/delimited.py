@@ -14,7 +14,7 @@ import numpy as np
 from nacc import limits
 from nacc.errors import NaccError
 from nacc.files.layout import Row, find_delimiter, find_layout
-from nacc.files.numerals import CellError, decimal_mark, holds_values, to_numbers
+from nacc.files.numerals import TRUTHS, CellError, decimal_mark, holds_values, to_numbers
 from nacc.files.table import Table, folded
 from nacc.files.text import read_text
 from nacc.graph.build import check_size
@@ -116,6 +116,9 @@ class DelimitedTable(Table):
         check_size((self._text.count("\n") - self._opening[0].line + 1, len(positions)))
         matrix = self._read_regular(positions) if len(self._text) > _ARROW_CHARACTERS else None
         return self._read_any(positions) if matrix is None else matrix
+
+    def _is_boolean(self, position: int) -> bool:
+        return all(row.cells[position].strip().lower() in TRUTHS for row in self._opening)
 
     def _read_any(self, positions: list[int]) -> Array:
         lines: list[int] = []

@@ -12,7 +12,7 @@ from nacc.graph.node import Array
 
 _BATCH = 4096
 _PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0e", "--.")
-_TRUTHS = {"true": 1.0, "false": 0.0}
+TRUTHS = {"true": 1.0, "false": 0.0}
 _MISSING = re.compile(r"[-+]?(?:nan?|inf|infinity)|n/a|null|none|missing|[-?.]|#\S+[!?]|#n/a")
 _LOOKS_NUMERIC = re.compile(r"[\W_]*\d[\W\d]*(?:e[-+]?\d+)?")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -39,7 +39,7 @@ class CellError(Exception):
 def holds_values(cells: Sequence[str]) -> bool:
     """Whether a row looks like data, sound or not. One word such as Na may still be a name."""
     words = [cell.strip().lower() for cell in cells if cell.strip()]
-    stand_ins = sum(word in _TRUTHS or bool(_MISSING.fullmatch(word)) for word in words)
+    stand_ins = sum(word in TRUTHS or bool(_MISSING.fullmatch(word)) for word in words)
     return 2 * stand_ins >= len(words) > 0 or any(map(_LOOKS_NUMERIC.fullmatch, words))
 
 
@@ -106,8 +106,8 @@ def _number(cell: str, mark: str | None, position: int, *, grouped: bool) -> flo
         if math.isfinite(number):
             return number
         raise CellError(position, f"{cell:.40} is too large", "Numbers end near 1.8e308.")
-    if cell.lower() in _TRUTHS:
-        return _TRUTHS[cell.lower()]
+    if cell.lower() in TRUTHS:
+        return TRUTHS[cell.lower()]
     if not cell or _MISSING.fullmatch(cell.lower()):
         fault = f"{cell!r:.40} is not a finite number" if cell else "the cell is empty"
         raise CellError(position, fault, "Fill in the value, or remove its row.")

@@ -72,6 +72,13 @@ class Table(ABC):
         matrix = self.read(self._positions(selection))
         return matrix[:, 0] if selection.vector else matrix
 
+    def holds_truths(self, selection: Selection) -> bool:
+        """Whether the chosen columns are of TRUE and FALSE, and so make a mask."""
+        return all(map(self._is_boolean, self._positions(selection)))
+
+    @abstractmethod
+    def _is_boolean(self, position: int) -> bool: ...
+
     def has(self, name: str) -> bool:
         return folded(name) in self._by_name
 

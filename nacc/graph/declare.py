@@ -60,8 +60,9 @@ def uniform(lower: Operand = 0.0, upper: Operand = 1.0) -> Draw:
 
 
 def data(name: str, array: ArrayLike) -> Expression:
-    """An array that `with_data` can replace without a new compile."""
-    return Expression(Data(_checked_name(name), finite_data(name, array)))
+    """An array that `with_data` can replace without a new compile. Truth values make a mask."""
+    node = Data(_checked_name(name), finite_data(name, array))
+    return Expression(node, boolean=np.asarray(array).dtype == bool)
 
 
 def finite_data(name: str, array: ArrayLike) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, ParamSpec, TypeAlias, Union
 
@@ -126,7 +127,13 @@ class Expression:
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
         if function not in NUMPY_FUNCTIONS:
             raise NaccError(f"np.{function.__name__} is not a circuit operation", _BRANCH_ADVICE)
-        return NUMPY_FUNCTIONS[function](*arguments, **keywords)
+        translation = NUMPY_FUNCTIONS[function]
+        try:
+            if keywords or not isinstance(function, np.ufunc):
+                inspect.signature(translation).bind(*arguments, **keywords)
+        except TypeError as error:
+            raise NaccError(f"np.{function.__name__} on expressions: {error}") from None
+        return translation(*arguments, **keywords)
 
     def copy(self) -> Expression:
         """Itself, since an expression never changes."""

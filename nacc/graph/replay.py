@@ -97,7 +97,8 @@ def _following(roots: Sequence[Expression], leaves: dict[Node, Expression]) -> l
 
     def current(expression: Expression) -> Expression:
         if expression.node in leaves:
-            return leaves[expression.node]
+            leaf = leaves[expression.node]
+            return Expression(leaf.node, boolean=True) if expression.boolean else leaf
         return fresh.get(id(expression), expression)
 
     for expression in _history(roots, lambda each: each.node in leaves):
@@ -243,10 +244,9 @@ class Prediction:
 
         def current(each: Expression) -> Expression:
             is_kept = keeps_counts and id(each) in traces and traces[id(each)].is_count
-            if id(each) in fresh and not is_kept:
-                each = fresh[id(each)]
+            node = fresh[id(each)].node if id(each) in fresh and not is_kept else each.node
             # Training passed the check on broadcasts, which a new length might fail by chance.
-            return Expression(each.node, boolean=each.boolean, spread=True)
+            return Expression(node, boolean=each.boolean, spread=True)
 
         return _repeat(expression, current)
 

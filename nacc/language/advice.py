@@ -38,6 +38,7 @@ _HABITS = {
     ),
     r"^\s*require\b[^<>=]*\n(?:=|$)": "A constraint compares two sides by <=, >= or ==.",
     r"\n(?:&|and\b)": "Multiply masks for `and`, as in (a > 0) * (b > 0).",
+    r"\n(?:~|!(?!=))": "Write m == 0 for the opposite of a mask m.",
     r"\n(?:\||or\b)": "Write abs(x) for |x|, and max(a > 0, b > 0) for `or` of masks.",
     r"^\s*\n(?://|%|/\*)": "A comment starts with #.",
     r"^\s*\n[-+*/@]|[-+*/@]\s*(?:#.*)?\n$|\n\\": "To go on over several lines, use parentheses.",

@@ -8,8 +8,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nacc.errors import NaccError
-from nacc.files.table import Selection, Table
+from nacc.files.table import Selection, Table, folded
 from nacc.files.tables import is_table, open_table, read_array
 from nacc.files.text import local_path
 from nacc.graph import declare, functions
@@ -84,7 +86,7 @@ class Loader:
         if self._declaring is None:
             if key not in self._constants:
                 self._constants[key] = as_expression(
-                    self._table(shown, load).select(load.selection)
+                    _chosen(self._table(shown, load), load.selection)
                 )
             return self._constants[key]
         if key not in self._own:
@@ -95,7 +97,8 @@ class Loader:
 
     def _read(self, name: str, load: Load, shown: Path) -> tuple[Any, Load]:
         if name in self._replacements and not _is_path(self._replacements[name]):
-            return self._replacements[name], load._replace(names=self._original_names(load, shown))
+            load = load._replace(names=self._original_names(load, shown))
+            return _in_order(self._replacements[name], load), load
         if name in self._replacements and load.file not in self._redirects:
             raise NaccError(
                 f"the file that {name} loads is not known in time to replace it",
@@ -108,7 +111,7 @@ class Loader:
         if names and any(table.has(each) for each in names):
             selection = selection.by_names(names)
         done = Load(load.file, selection, _absolute(table.path), table.names_of(selection))
-        return table.select(selection), done
+        return _chosen(table, selection), done
 
     def _original_names(self, load: Load, shown: Path) -> tuple[str, ...] | None:
         """A file that is replaced need not be there, or be sound."""
@@ -157,7 +160,8 @@ def read_replacements(
         if needed is not None and name not in needed:
             continue
         if name in replacements and not (load and _is_path(replacements[name])):
-            arrays[name] = declare.finite_data(name, _fitted(replacements[name], node.shape))
+            given = _in_order(replacements[name], load) if load else replacements[name]
+            arrays[name] = declare.finite_data(name, _fitted(given, node.shape))
         elif load and load.file in redirects:
             path = redirects[load.file]
             table = tables[path] = tables.get(path) or open_table(path, load.names or ())
@@ -178,6 +182,27 @@ def load_call(program: Program, name: str) -> str | None:
     call = f"load({load.read.as_posix()!r}{choice * bool(columns)})"
     # The language has no escapes, and takes typographic quotes for plain ones.
     return None if re.search(r"[\\\u2018-\u201e]", call) else call
+
+
+def _chosen(table: Table, selection: Selection) -> Any:
+    array = table.select(selection)
+    return array.astype(bool) if table.holds_truths(selection) else array
+
+
+def _in_order(given: Any, load: Load) -> Any:
+    """The named columns of a data frame, as a file's would be matched. Arrays pass as they are."""
+    names = load.names
+    labels = getattr(given, "column_names", getattr(given, "columns", ()))
+    by_name = {folded(label): label for label in labels if isinstance(label, str)}
+    if not names or by_name.keys().isdisjoint(map(folded, names)):
+        return given
+    if missing := [name for name in names if folded(name) not in by_name]:
+        raise NaccError(
+            f"the table has no column named {missing[0]}",
+            f"Give it the columns {', '.join(names)}, or give a plain array.",
+        )
+    columns = [np.asarray(given[by_name[folded(name)]]) for name in names]
+    return columns[0] if load.selection.vector else np.column_stack(columns)
 
 
 def _holds_just(table: Table, selection: Selection, shape: Shape) -> bool:

@@ -43,7 +43,7 @@ class Listed:
 
     @property
     def is_array(self) -> bool:
-        numbers = all(isinstance(part, Expression | float) for part in self.parts)
+        numbers = all(isinstance(part, Expression | float | bool) for part in self.parts)
         return numbers and len({getattr(part, "shape", ()) for part in self.parts}) <= 1
 
     @cached_property
@@ -69,6 +69,8 @@ def numeric(value: Value) -> Numeric:
             f"{value.distribution}(...) can only be the whole start of a variable",
             "Put any shift or scale inside it, as in `input w[3] = normal(1, 0.1)`.",
         )
+    if isinstance(value, bool):
+        return as_expression(value)
     raise NaccError(
         f"expected a number or an array, not {value!r:.40}",
         "Text names a file or a column, and None makes an axis in an index.",

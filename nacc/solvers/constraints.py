@@ -183,11 +183,14 @@ class _Search:
         slopes = np.where(slopes > 0, slopes, self.scales)
         if solution.status == "certified":
             pulls, touched = self.gauge.pulls(solution)
-            force = float(np.max(pulls * self.weights * slopes, initial=0.0))
+            forces = pulls * self.weights * slopes
         else:
-            force, touched = objective_slope, np.ones(slopes.size, bool)
-        # Each weight must be able to resist the strongest force that any constraint exerts.
-        needed = np.maximum(max(force, 100 * self.options.epsilon) / slopes, self.too_light)
+            forces, touched = np.full(slopes.size, objective_slope), np.ones(slopes.size, bool)
+        # Constraints pass forces to each other, so each is sized for more than its own. But one
+        # that is sized for a far stronger neighbour makes any point along it look stationary.
+        faint = 100 * self.options.epsilon
+        resisted = np.minimum(forces.max(), SURPLUS * np.maximum(forces, 100 * faint))
+        needed = np.maximum(np.maximum(resisted, faint) / slopes, self.too_light)
         lighter = np.minimum(self.weights, MARGIN * needed)
         if solution.status == "certified" and strict:
             # A constraint that holds at all the certificate's points has no part in it.

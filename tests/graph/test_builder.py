@@ -82,3 +82,8 @@ def test_a_branch_on_a_variable_is_refused():
         max(x, 0)
     with pytest.raises(NaccError, match="two constraints"):
         assert 0 <= x <= 1
+
+
+def test_an_unsupported_numpy_option_is_named():
+    with pytest.raises(NaccError, match="order"):
+        np.reshape(declare.input("x", 4), (2, 2), order="F")

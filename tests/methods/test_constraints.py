@@ -93,3 +93,10 @@ def test_rounds_share_the_budget_and_the_callback():
     assert cut.status == "budget"
     assert cut.nfev <= 3
     assert circuit.solve(callback=lambda _: True).status == "interrupted"
+
+
+@pytest.mark.parametrize("pull", ["1e7", "1e9"])
+def test_a_strong_constraint_does_not_freeze_a_weak_one(pull):
+    source = "input x[2] = [1, 0]\ninput z\nrequire sum(x ** 2) == 1\nrequire z == 0\n"
+    result = nacc.parse(f"{source}output x[1] + {pull} * z").solve()
+    assert result.x[1] == pytest.approx(-1, abs=1e-4)
