@@ -68,15 +68,16 @@ class Descents:
             if before - run.best_value <= 1e4 * self.worthwhile:
                 break
 
-    def settle(self, x: Array, target: float, steps: int, tilt: Array = _NOTHING) -> Descent:
-        """Descends on the softrelu variant, less `tilt . x`, until the gradient is short."""
+    def settle(self, x: Array, tilt: Array = _NOTHING) -> Descent | None:
+        """Descends on the softrelu variant, less `tilt . x`, to a gradient well under epsilon."""
         descent = new_descent(x, _NOTHING, tilt)
         state = descent.state
-        state.smooth, state.target, state.step_limit = True, target, steps
+        state.smooth, state.target, state.norm = True, self.run.epsilon / 3, np.inf
+        state.step_limit = 1 + min(1000 + 60 * self.size, 1e10 // self.run.objective.work)
         state.least_gain = 1e-13 * abs(self.origin - self.run.best_value)
         scale = 1e-3 * self.run.delta / max(length(tilt), 1.0)
         self.run.drive(descend, descent, new_metric(np.full(self.size, scale), self._memory))
-        return descent
+        return descent if state.norm <= 2 * state.target else None
 
     def _through_widths(self, x: Array, reach: float, effort: int) -> bool:
         """Follows the minimiser as the width shrinks. Says whether that took a dense metric."""

@@ -25,7 +25,7 @@ def minimize_goldstein(run: Run, width: float | None = None) -> None:
         if outcome == FINISHED:
             weights = walk_weights(walk)
             points = walk.points[: weights.size][weights > 0]
-            proof = run.prove(walk.x, value, points, weights[weights > 0], walk.state.norm)
+            proof = run.prove(walk.x, value, points, weights[weights > 0])
             if proof.norm <= run.epsilon:
                 return
         elif walk.state.count:

@@ -175,11 +175,11 @@ class Run:
                 # Strides that grow with the count give the history an even spread of rows.
                 stride = max(1, min(int(fitting), 8 * stride, 32 + self.calls // 4))
 
-    def prove(self, x: Array, fun: float, points: Array, weights: Array, estimate: float) -> Proof:
+    def prove(self, x: Array, fun: float, points: Array, weights: Array) -> Proof:
         """Checks a certificate and keeps it if it is the best. A black box is taken at its word."""
         before = self.seconds
         check = self.objective.check
-        proof = check(x, points, weights) if check else Proof(estimate)
+        proof = check(x, points, weights) if check else Proof(float(self.estimate.norm))
         self._checking_seconds += self.seconds - before
         kept = self.certificate
         if proof.norm < math.inf and (not kept or fun < kept.fun or proof.norm < kept.norm):

@@ -30,7 +30,7 @@ class Search:
         size = run.start.size
         capacity = max(4, min(size + 2, POINT_NUMBERS // size))
         self.hull, self.sampler = new_hull(size, capacity), new_sampler(size, capacity)
-        self.state = run.estimate = self.sampler.state
+        self.state = self.sampler.state
         self.state.reach = 0.99 * run.delta
         self.state.epsilon, self.state.clearance = 0.98 * run.epsilon, 1e-13
         self.restart()
@@ -68,6 +68,7 @@ class Search:
 
     def _sample_and_check(self) -> int:
         run, state = self.run, self.state
+        run.estimate = state
         for _ in range(_CHECKS):
             outcome = run.drive(sample, self.sampler, self.hull)
             if outcome != FINISHED or self.prove():
@@ -93,7 +94,8 @@ class Search:
         x, value = self.sampler.x, float(self.state.value)
         if self._also_serves(run.best, points):
             x, value = run.best, run.best_value
-        self.proof = run.prove(x, value, points, weights / weights.sum(), float(self.state.norm))
+        run.estimate = self.state
+        self.proof = run.prove(x, value, points, weights / weights.sum())
         return self.proof.norm <= run.epsilon
 
     def _slots(self) -> tuple[NDArray[np.int64], Array]:

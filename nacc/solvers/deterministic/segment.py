@@ -15,11 +15,11 @@ import numpy as np
 
 from nacc.graph.node import Array
 from nacc.solvers.deterministic.descents import Descents
-from nacc.solvers.deterministic.loops.pieces import Pieces, cut, new_pieces
+from nacc.solvers.deterministic.loops.pieces import cut, new_pieces
 from nacc.solvers.deterministic.loops.problem import FINISHED
 from nacc.solvers.deterministic.run import POINT_NUMBERS, Run, length
 
-_WIDTHS = 3
+_WIDTHS = _CORRECTIONS = 3
 
 
 def certify_on_segment(run: Run, descents: Descents) -> bool:
@@ -39,9 +39,7 @@ def certify_on_segment(run: Run, descents: Descents) -> bool:
             return False
         x, line = segment
         if length(line) < 0.9 * run.delta:
-            pieces = new_pieces(x, line, run.epsilon, min(2 * x.size, POINT_NUMBERS // x.size))
-            finished = run.drive(cut, pieces) == FINISHED
-            return finished and _prove(run, pieces, 1e3 * descents.worthwhile)
+            return _certify(run, descents, x, line)
         narrower = width * 0.3 * run.delta / length(line)
         x, width = run.clipped(x - (width - narrower) * drift), narrower
     return False
@@ -51,9 +49,8 @@ def _find_segment(
     run: Run, descents: Descents, x: Array, outward: Array
 ) -> tuple[Array, Array] | None:
     """The minimiser near x, and the line. `outward` leads across the near kinks, and no others."""
-    target, steps = run.epsilon / 3, int(min(1000 + 60 * x.size, 1e10 / run.objective.work))
-    settled = descents.settle(x, target, steps)
-    if settled.state.norm > 2 * target:
+    settled = descents.settle(x)
+    if settled is None:
         return None
     x = settled.x
     outward = run.shaken(x + outward, 1e-3 * length(outward) / np.sqrt(x.size)) - x
@@ -62,33 +59,53 @@ def _find_segment(
     for _ in range(2):
         sides = [run.evaluate(run.clipped(x + side * outward))[1] for side in (-1, 1)]
         tilt = (sides[0] - sides[1]) / 2 + settled.gradient
-        tilted = descents.settle(x + line, target, steps, tilt)
-        if tilted.state.norm > 2 * target:
+        tilted = descents.settle(x + line, tilt)
+        if tilted is None:
             return None
         line = tilted.x - x
         outward = -1.01 * line
     return x, line
 
 
-def _prove(run: Run, pieces: Pieces, negligible: float) -> bool:
+def _certify(run: Run, descents: Descents, middle: Array, line: Array) -> bool:
+    """Cuts the segment, and moves it for as long as errors in the line leave its mean too long."""
+    capacity = min(2 * middle.size, POINT_NUMBERS // middle.size)
+    for _ in range(1 + _CORRECTIONS):
+        pieces = new_pieces(middle, line, run.epsilon, capacity)
+        if run.drive(cut, pieces) != FINISHED:
+            return False
+        ends = pieces.ends[: pieces.state.count + 1]
+        weights = np.diff(ends) / (ends[-1] - ends[0])
+        points = run.clipped(middle + np.outer((ends[:-1] + ends[1:]) / 2, line))
+        mean = np.zeros(middle.size)
+        for weight, point in zip(weights, points, strict=True):
+            mean += weight * run.evaluate(point)[1]
+        gaps = np.where(mean > 0, middle - run.problem.lower, run.problem.upper - middle)
+        residual = np.where(gaps > run.delta, mean, 0.0)
+        if length(residual) <= run.epsilon:
+            return _prove(run, middle, points, weights, 1e3 * descents.worthwhile)
+        if length(residual) > 100 * run.epsilon:
+            return False
+        # The mean responds to a move of the segment as the softrelu gradient does.
+        slopes = run.evaluate(middle, smooth=True)[1]
+        corrected = descents.settle(middle, np.where(gaps > run.delta, slopes - mean, 0.0))
+        if corrected is None:
+            return False
+        middle = corrected.x
+    return False
+
+
+def _prove(run: Run, middle: Array, points: Array, weights: Array, negligible: float) -> bool:
     """For the best point if the segment is within its reach, and else for the segment's middle."""
-    ends, middle = pieces.ends[: pieces.state.count + 1], pieces.origin
-    weights = np.diff(ends) / (ends[-1] - ends[0])
-    points = run.clipped(middle + np.outer((ends[:-1] + ends[1:]) / 2, pieces.line))
-    mean = np.zeros(middle.size)
-    for weight, point in zip(weights, points, strict=True):
-        mean += weight * run.evaluate(point)[1]
     x, value = middle, run.value(middle)
-    if length(run.best - middle) + length(pieces.line) < 0.99 * run.delta:
+    if all(length(run.best - end) < 0.99 * run.delta for end in (points[0], points[-1])):
         x, value = run.best, run.best_value
-    gaps = np.where(mean > 0, x - run.problem.lower, run.problem.upper - x)
-    norm = length(mean[gaps > run.delta])
-    if not (norm <= run.epsilon and value - run.best_value <= negligible):
+    if value - run.best_value > negligible:
         return False
-    proof = run.prove(x, value, points, weights, norm)
+    proof = run.prove(x, value, points, weights)
     if 0 < len(proof.refused) < weights.size:
         # A piece too short to be clear of its kinks hands its weight to a neighbour.
         kept = np.delete(np.arange(weights.size), proof.refused)
         merged = np.add.reduceat(weights, np.append(0, kept[1:]))
-        proof = run.prove(x, value, points[kept], merged, norm)
+        proof = run.prove(x, value, points[kept], merged)
     return proof.norm <= run.epsilon
