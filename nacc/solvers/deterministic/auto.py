@@ -33,7 +33,9 @@ def minimize_auto(run: Run) -> None:
     except Stop as stop:
         if stop.status == "stalled" and _keeps_falling(run):
             raise diverged() from None
-        if stop.status not in ("budget", "stalled") or not search.prove():
+        # The hull so far still proves some norm, if there is time to check it.
+        in_time = stop.status in ("budget", "stalled") and run.seconds < run.time_limit
+        if not (in_time and search.prove()):
             raise
 
 
