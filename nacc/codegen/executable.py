@@ -15,6 +15,7 @@ from nacc.codegen.layout import LINE, Placement, round_up
 from nacc.codegen.native import Library
 from nacc.codegen.plan import Plan, Step
 from nacc.codegen.pool import POOL_WORDS
+from nacc.codegen.python_entry import new_array_address
 from nacc.codegen.runtime import runtime_functions
 from nacc.codegen.statements import WIDTH_SLOT, Base
 from nacc.graph.arrays import AnyArray
@@ -98,9 +99,14 @@ def _lay_out(value: Array, area: AnyArray, placement: Placement) -> None:
 
 
 class Frame:
-    """The memory for one call at a time. `context` is the address that oracles take first."""
+    """The memory for one call at a time. `context` is the address that oracles take first.
 
-    def __init__(self, executable: Executable, data: Array, dimension: int, threads: int) -> None:
+    `sizes` are the lengths of the point and of what the kernel writes.
+    """
+
+    def __init__(
+        self, executable: Executable, data: Array, sizes: tuple[int, int], threads: int
+    ) -> None:
         plan = executable.plan
         threads = min(threads, plan.chunks)
         scratch_size = round_up(plan.sizes[Base.SCRATCH]) + OVERRUN
@@ -117,7 +123,9 @@ class Frame:
             Field.POOL: runtime().pool,
             Field.STEPS: executable.steps.ctypes.data,
             Field.VALUE_STEPS: executable.value_steps.ctypes.data,
-            Field.DIMENSION: dimension,
+            Field.DIMENSION: sizes[0],
+            Field.OUT_SIZE: sizes[1],
+            Field.NEW_ARRAY: new_array_address(),
             Field.RELEASES_LOCK: plan.work > BRIEF_WORK,
         }
         self.header[list(words)] = list(words.values())

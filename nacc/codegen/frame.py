@@ -18,6 +18,8 @@ class Field(IntEnum):
     DIMENSION = SCRATCH_SIZE + 5
     RELEASES_LOCK = SCRATCH_SIZE + 6  # Whether a call is long enough to let other threads run.
     BUSY = SCRATCH_SIZE + 7
+    OUT_SIZE = SCRATCH_SIZE + 8
+    NEW_ARRAY = SCRATCH_SIZE + 9
 
 
 HEADER_WORDS = len(Base) + len(Field)

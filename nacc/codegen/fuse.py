@@ -106,11 +106,11 @@ class _Fusion:
             return True
         if any(math.prod(use.lengths) > node.size for use in uses):
             return False
+        if isinstance(node, Map) and gate_cost(node.gate) == 1 and _reads_memory(node):
+            return True
         if any(self.sizes[use.statement] > LARGEST_STATEMENT for use in uses):
             return False
         if len(uses) == 1:
-            return True
-        if isinstance(node, Map) and gate_cost(node.gate) == 1 and _reads_memory(node):
             return True
         return (
             self.recipes[node] is not None

@@ -16,12 +16,13 @@ from numpy.typing import ArrayLike
 
 from nacc.codegen import native
 from nacc.codegen.executable import Executable, Frame, runtime
-from nacc.codegen.plan import Request, plan_loops
+from nacc.codegen.plan import Plan, Request, plan_loops
 from nacc.codegen.pool import MOST_THREADS
 from nacc.codegen.python_entry import bind_python_entry
 from nacc.codegen.tables import plan_tables, suits_tables
 from nacc.errors import NaccError
 from nacc.graph import build
+from nacc.graph.collection import paused_collection
 from nacc.graph.node import Array, Node
 from nacc.graph.program import Program
 
@@ -43,13 +44,7 @@ class _Instance:
 
     def __init__(self, program: Program, request: Request, smoothing: float, threads: int | None):
         if request not in program.shared:
-            tables = suits_tables(request)
-            plan = (
-                plan_tables(program, request)
-                if tables
-                else plan_loops(program, request, native.processor())
-            )
-            program.shared[request] = Executable(plan)
+            program.shared[request] = Executable(_plan(program, request))
         self.executable: Executable = program.shared[request]
         self.program = program
         self.smoothing = smoothing
@@ -62,7 +57,8 @@ class _Instance:
         try:
             frame = self._spare.pop()
         except IndexError:
-            frame = Frame(self.executable, self._data, self.program.dimension, self.threads)
+            sizes = (self.program.dimension, self.out_size)
+            frame = Frame(self.executable, self._data, sizes, self.threads)
         frame.width[0] = self.smoothing
         return frame
 
@@ -81,7 +77,7 @@ class _Instance:
         """`value` and `value_and_grad` as built-in functions, on one frame."""
         frame, addresses = self.take_frame(), runtime().addresses
         return [
-            bind_python_entry(name, addresses[name], frame.header, self.out_size, fallback, frame)
+            bind_python_entry(name, addresses[name], frame.header, fallback, frame)
             for name, fallback in (("value", self.value), ("value_and_grad", self.call))
         ]
 
@@ -163,6 +159,13 @@ def compile_values(
 ) -> ValuesKernel:
     request = Request(_NO_VALUE, (), tuple(nodes), _is_soft(smoothing))
     return ValuesKernel(_Instance(program, request, smoothing, threads))
+
+
+@paused_collection()
+def _plan(program: Program, request: Request) -> Plan:
+    if suits_tables(request):
+        return plan_tables(program, request)
+    return plan_loops(program, request, native.processor())
 
 
 def _is_soft(smoothing: float) -> bool:

@@ -172,20 +172,14 @@ def _walk(statement: Statement, access: Access) -> tuple[int, int] | None:
 
 
 def _block_length(stage: Stage, scratch_features: int) -> int:
-    """Long enough to repay each sum across lanes, and short enough to stay in cache."""
+    """The longest that stays in the first cache, or a moderate one that stays in the second."""
     data = {
         a.buffer for s in stage.statements for a in s.reads() if a.buffer.source and _walk(s, a)
     }
     live = max(1, scratch_features + sum(buffer.size // stage.rows for buffer in data))
-    collecting = [statement for statement in stage.statements if statement.collects]
-    sums = sum(s.target.buffer.size for s in collecting if not s.target.rows)
-    work = sum(statement.work() for statement in stage.statements) // stage.rows
-    # Each sum across lanes costs a block about as much as 16 operations on one row.
-    shortest = min(216, 16 * 16 * sums // max(1, work), max(72, SECOND_CACHE // live))
     fitting = [length for length in BLOCK_LENGTHS if length * live <= FIRST_CACHE]
-    repaying = [length for length in BLOCK_LENGTHS if length <= shortest]
     roomy = [length for length in BLOCK_LENGTHS[:3] if length * live <= SECOND_CACHE]
-    return max(fitting + repaying + roomy, default=BLOCK_LENGTHS[0])
+    return max(fitting + roomy, default=BLOCK_LENGTHS[0])
 
 
 def _chunk_count(stage: Stage, blocking: Blocking, collected: int) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from nacc.codegen.ir import DOUBLE, POINTER, Function, Value, vector
@@ -20,7 +20,20 @@ class Cursor(NamedTuple):
     origins: dict[int, Value]
 
 
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """The columns of four vectors of four lanes."""
+    (a, b), (c, d) = (
+        [rows[at].shuffle(rows[at + 1], lanes) for lanes in ([0, 4, 2, 6], [1, 5, 3, 7])]
+        for at in (0, 2)
+    )
+    return [
+        x.shuffle(y, lanes) for lanes in ([0, 1, 4, 5], [2, 3, 6, 7]) for x, y in ((a, c), (b, d))
+    ]
+
+
 class Memory:
+    """`first_row` and `count` say which rows the routine's block holds."""
+
     def __init__(self, function: Function, nest: Nest, lanes: int) -> None:
         self._function = function
         self._lane = nest.lane
@@ -29,6 +42,9 @@ class Memory:
         # Masked lanes of a strided access go here, which saves a branch for each.
         self._dummy = function.allocate(DOUBLE)
         arguments, bases, block = function.parameters
+        rows, length = nest.blocking
+        self.first_row = block * length if rows > length else function.word(0)
+        self.count = (rows - self.first_row).intrinsic("smin", length) if rows > length else rows
         addresses = [term for term in (*nest.terms, nest.target) if isinstance(term, Address)]
         for address in (*addresses, *(each.rows for each in addresses if each.rows)):
             start = bases.at(address.base.value).load(POINTER)

@@ -7,6 +7,7 @@ Every other call goes to a fallback written in Python.
 from __future__ import annotations
 
 import ctypes
+import importlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
@@ -18,11 +19,13 @@ from nacc.codegen.frame import Field
 from nacc.codegen.ir import DOUBLE, POINTER, Function, Value, Variable
 
 # What the function is bound to: a tuple of these.
-_FRAME, _FALLBACK, _ALLOCATE, _OUT_SIZE, _ARRAY_TYPE, _FLOAT64 = range(6)
+_FRAME, _FALLBACK, _ARRAY_TYPE, _FLOAT64 = range(4)
 # Words of an ndarray, which are part of NumPy's stable binary interface.
 _HEAD = object.__basicsize__ // 8
 _TYPE, _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEAD + word for word in (-1, 0, 1, 2, 5, 6))
 _PLAIN = 0x101  # The flags of a contiguous, aligned array.
+_DOUBLE_CODE = np.dtype(np.float64).num
+_NEW_ARRAY = 93  # Where PyArray_New stands in NumPy's table of C functions.
 _TUPLE_ITEMS = tuple.__basicsize__ // 8
 _ONE_ARGUMENT = 0x8  # METH_O
 
@@ -41,7 +44,7 @@ def emit_python_entry(name: str) -> Function:
     def item(number: int) -> Value:
         return bound.at(_TUPLE_ITEMS + number).load(POINTER)
 
-    def new_object(maker: str, *arguments: Value) -> Value:
+    def new_object(maker: str | Value, *arguments: Value) -> Value:
         result = function.call(POINTER, maker, *arguments)
         with function.when(result.equals(null)):
             function.leave(null)
@@ -51,7 +54,11 @@ def emit_python_entry(name: str) -> Function:
     # Allocating may run other Python code, so it comes before the checks.
     out = null
     if name == "value_and_grad":
-        out = new_object("PyObject_CallOneArg", item(_ALLOCATE), item(_OUT_SIZE))
+        one, zero, double = (function.constant("i32", number) for number in (1, 0, _DOUBLE_CODE))
+        shape, allocate = frame.at(Field.OUT_SIZE), frame.at(Field.NEW_ARRAY).load(POINTER)
+        out = new_object(
+            allocate, item(_ARRAY_TYPE), one, shape, double, null, null, zero, zero, null
+        )
     # Each check may run only if those before it hold.
     checks: list[Callable[[], Value]] = [
         lambda: point.at(_TYPE).load(POINTER).equals(item(_ARRAY_TYPE)),
@@ -115,9 +122,17 @@ _new_function = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
+@cache
+def new_array_address() -> int:
+    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p)
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    address: int = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)[_NEW_ARRAY]
+    return address
+
+
 def bind_python_entry(
-    name: str, address: int, header: Any, out_size: int, fallback: Callable[..., Any], owner: object
+    name: str, address: int, header: Any, fallback: Callable[..., Any], owner: object
 ) -> Any:
     """The built-in function for the frame with this `header`. It keeps `owner` alive."""
-    bound = (header, fallback, np.empty, out_size, np.ndarray, np.dtype(np.float64), owner)
+    bound = (header, fallback, np.ndarray, np.dtype(np.float64), owner)
     return _new_function(ctypes.addressof(_definition(name, address)), bound, None)

@@ -17,6 +17,7 @@ from nacc.codegen.arithmetic import EMITTERS, maximum
 from nacc.codegen.ir import DOUBLE, POINTER, WORD, Function, Value, Variable, vector
 from nacc.codegen.memory import Cursor, Memory
 from nacc.codegen.nest import Address, Nest, Number
+from nacc.codegen.outer_product import emit_outer_product, outer_factors
 from nacc.codegen.statements import Apply, Span, Within
 from nacc.codegen.tiling import Processor, choose_tile, partial_sums
 
@@ -29,7 +30,10 @@ def new_routine(name: str) -> Function:
 
 def emit_routine(name: str, nest: Nest, processor: Processor) -> Function:
     function = new_routine(name)
-    _Emitter(function, nest, processor).emit()
+    if factors := outer_factors(nest):
+        emit_outer_product(function, nest, factors, processor)
+    else:
+        _Emitter(function, nest, processor).emit()
     return function
 
 
@@ -59,9 +63,7 @@ class _Emitter:
         self.identity = function.constant(
             vector(self.tile.lanes), -math.inf if nest.reduction == "max" else 0.0
         )
-        rows, length = nest.blocking
-        self.first_row = function.parameters[2] * length if rows > length else function.word(0)
-        self.count = (rows - self.first_row).intrinsic("smin", length) if rows > length else rows
+        self.first_row, self.count = self.memory.first_row, self.memory.count
 
     def emit(self) -> None:
         nest, sizes = self.nest, self.tile.sizes
@@ -142,7 +144,7 @@ class _Emitter:
                 body(_Scope(scope, {lane: index}, masked=not all_plain))
             return
         position = Variable(function.word(0))
-        begin = lowest - self.first_row
+        begin = lowest - self.first_row if lowest else 0
         end = (highest - self.first_row).intrinsic("smin", self.count) - step
 
         def advance(*, masked: bool) -> None:
@@ -222,7 +224,10 @@ class _Emitter:
 
     def _accumulate(self, scope: _Scope, cells: list[Cell], totals: list[Variable]) -> None:
         last = self.nest.terms[-1]
-        for cell, total in zip(cells, totals, strict=True):
+        # The loads of the tile's shortest side stay in registers, so that side turns fastest.
+        sides = sorted(cells[0], key=lambda axis: -len({cell[axis] for cell in cells}))
+        pairs = zip(cells, totals, strict=True)
+        for cell, total in sorted(pairs, key=lambda pair: [pair[0][axis] for axis in sides]):
             before = total.get()
             if isinstance(last, Apply) and self.nest.is_product:
                 left, right = (self._term(operand, scope, cell) for operand in last.operands)

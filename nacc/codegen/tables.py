@@ -7,12 +7,14 @@ routine. The shared area holds every gate's value and, after those, every gate's
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from nacc.codegen import ir
-from nacc.codegen.algebra import HOLD, ROOT, Algebra, Source, Uniform
-from nacc.codegen.arithmetic import EMITTERS
+from nacc.codegen.algebra import HOLD, Algebra, Source, Uniform
+from nacc.codegen.arithmetic import EMITTERS, maximum
+from nacc.codegen.gate_list import KINDS, LEAF, LINK, PASS, TOP, Collector
 from nacc.codegen.gradient import RULES
 from nacc.codegen.ir import DOUBLE, POINTER, WORD, Function, Value
 from nacc.codegen.layout import LINE, Placement, round_up
@@ -20,19 +22,13 @@ from nacc.codegen.lower import Lowering
 from nacc.codegen.plan import Plan, Request, Step
 from nacc.codegen.routine import new_routine
 from nacc.codegen.statements import VALUE_SLOT, WIDTH_SLOT, Base
-from nacc.graph import gates
-from nacc.graph.arrays import AnyArray, pair_off
 from nacc.graph.build import constant_value
 from nacc.graph.gates import Gate
 from nacc.graph.node import (
-    Array,
-    Constant,
     Contract,
     Gather,
     Map,
     Node,
-    Reduce,
-    Variable,
     circuit_nodes,
 )
 from nacc.graph.program import Program
@@ -40,11 +36,7 @@ from nacc.graph.scalarize import scalarize
 
 FEWEST_NODES = 100
 MOST_GATES_A_NODE = 4
-# The hard maximum that shifts a logsumexp. Any shift gives the same value, so it has no gradient.
-SHIFT = Gate("shift", 2, "smooth", np.maximum)
-KINDS = (*gates.VARYING_GATES, ROOT, HOLD, SHIFT)
-_CODES = {gate: code for code, gate in enumerate(KINDS)}
-_LEAF = -1
+_ENTRY_WORDS = 3  # The slots of both operands, the scale and the shift.
 
 
 def suits_tables(request: Request) -> bool:
@@ -59,91 +51,34 @@ def suits_tables(request: Request) -> bool:
     return count <= MOST_GATES_A_NODE * len(nodes)
 
 
-class _Gates:
-    """Numbers the gates in the order in which they are made."""
-
-    def __init__(self) -> None:
-        self.codes: list[int] = []
-        self.left: list[int] = []
-        self.right: list[int] = []
-        self.constants: list[tuple[int, Array]] = []
-        self.data: list[tuple[int, Node]] = []
-
-    def _append(self, code: int, left: list[int], right: list[int]) -> AnyArray:
-        first = len(self.codes)
-        self.codes += [code] * len(left)
-        self.left += left
-        self.right += right
-        return np.arange(first, len(self.codes))
-
-    def _leaves(self, node: Node) -> AnyArray:
-        nothing = [0] * node.size
-        return self._append(_LEAF, nothing, nothing).reshape(node.shape)
-
-    def variable(self, node: Variable) -> AnyArray:
-        return self._leaves(node)
-
-    def constant(self, node: Node, value: Array) -> AnyArray:
-        if isinstance(node, Constant):
-            self.constants.append((len(self.codes), value))
-        else:
-            self.data.append((len(self.codes), node))
-        return self._leaves(node)
-
-    def gate(self, gate: Gate, node: Node, *operands: AnyArray) -> AnyArray:
-        left, right = operands[0].ravel().tolist(), operands[-1].ravel().tolist()
-        return self._append(_CODES[gate], left, right).reshape(operands[0].shape)
-
-    def _paired(self, gate: Gate, node: Reduce, array: AnyArray) -> AnyArray:
-        return pair_off(array, node.axes, lambda left, right: self.gate(gate, node, left, right))
-
-    def norm(self, node: Reduce, array: AnyArray) -> AnyArray:
-        squares = self.gate(gates.MULTIPLY, node, array, array)
-        return self.gate(ROOT, node, self._paired(gates.ADD, node, squares))
-
-    def logsumexp(self, node: Reduce, array: AnyArray) -> AnyArray:
-        top = self.gate(HOLD, node, self._paired(SHIFT, node, array))
-        spread = np.broadcast_to(np.expand_dims(top, node.axes), array.shape)
-        powers = self.gate(gates.EXP, node, self.gate(gates.SUBTRACT, node, array, spread))
-        logarithm = self.gate(gates.LOG, node, self._paired(gates.ADD, node, powers))
-        return self.gate(gates.ADD, node, top, logarithm)
-
-    def depths(self) -> list[int]:
-        """A gate may share its operands' depth, unless their kind sorts after its own."""
-        codes, depths = self.codes, [0] * len(self.codes)
-        for gate, (code, left, right) in enumerate(zip(codes, self.left, self.right, strict=True)):
-            if code != _LEAF:
-                first = depths[left] + (codes[left] > code)
-                depths[gate] = max(first, depths[right] + (codes[right] > code))
-        return depths
-
-
 def plan_tables(program: Program, request: Request) -> Plan:
-    made = _Gates()
+    made = Collector()
     reductions = {"norm": made.norm, "logsumexp": made.logsumexp}
     value, *others = scalarize(program, [request.value, *request.others], made, reductions)
     # Gates that copy the other results come last of all, so that they lie together.
-    inner = len(made.codes)
-    for other in others:
-        made.gate(HOLD, request.value, np.asarray(other))
-    codes, depths = np.array(made.codes), np.array(made.depths())
-    depths[inner:] = depths.max() + 1
-    order = np.lexsort((codes, depths))
-    slots = np.empty_like(order)
+    copies = [np.ravel(made.gate(HOLD, request.value, np.asarray(other))) for other in others]
+    results = np.concatenate([np.ravel(value), *copies])
+    listed, constants, needed = made.finish(results)
+    depths = listed.depths()
+    depths[results[1:]] = depths.max() + 1
+    order = np.lexsort((listed.ends, listed.codes, depths))
+    order = order[needed[order]]
+    slots = np.zeros_like(depths)
     slots[order] = np.arange(len(order)) + LINE
-    operands = slots[np.array([made.left, made.right]).T[order]].astype(np.int32)
-    codes, depths = codes[order], depths[order]
+    codes, depths = listed.codes[order], depths[order]
+    entries = np.empty((len(order), _ENTRY_WORDS))
+    entries[:, :1].view(np.int32)[...] = slots[listed.operands[order]]
+    entries[:, 1:] = listed.tails[order]
 
-    # The data area holds the fixed leaves, a 1 to seed the adjoints, and the table of operands.
-    variables, leaves = program.dimension, int(np.count_nonzero(codes == _LEAF))
-    fixed = np.ones(leaves - variables + 1)
-    for first, array in made.constants:
-        at = slots[first] - LINE - variables
-        fixed[at : at + array.size] = array.ravel()
+    # The data area holds the fixed leaves, a 1 to seed the adjoints, and an entry for each gate.
+    variables, leaves = program.dimension, int(np.count_nonzero(codes == LEAF))
+    fixed = np.append(constants[order[variables:leaves]], 1.0)
     table, adjoints = round_up(len(fixed)), round_up(len(order)) + LINE
-    starts = (np.flatnonzero(np.diff(codes) | np.diff(depths)) + 1).tolist()
+    starts = (
+        np.flatnonzero(np.diff(codes) | np.diff(depths) | np.diff(listed.ends[order])) + 1
+    ).tolist()
     runs = [
-        (KINDS[codes[start]], [start + LINE, stop + LINE, table - LINE, adjoints])
+        (KINDS[codes[start]], [start + LINE, stop + LINE, table - _ENTRY_WORDS * LINE, adjoints])
         for start, stop in zip(starts, [*starts[1:], len(order)], strict=False)
     ]
     result, slopes = int(slots[value]), sum(node.size for node in request.differentiated)
@@ -159,7 +94,8 @@ def plan_tables(program: Program, request: Request) -> Plan:
         *(Step(f"backward_{gate.name}", arguments) for gate, arguments in reversed(runs)),
         _copy(Base.OUT, 0, Base.SHARED, adjoints + LINE, slopes),
     ]
-    rest = _copy(Base.OUT, slopes, Base.SHARED, LINE + inner, len(order) - inner)
+    count = len(results) - 1
+    rest = _copy(Base.OUT, slopes, Base.SHARED, LINE + len(order) - count, count)
     used = {gate for gate, _ in runs}
     routines = [
         _routine(gate, soft=request.soft, backward=direction)
@@ -171,7 +107,7 @@ def plan_tables(program: Program, request: Request) -> Plan:
         module=ir.module(routines),
         steps=[*forward, *(backward if slopes else []), rest],
         value_steps=forward,
-        sizes={Base.DATA: table + len(order), Base.SHARED: 2 * adjoints, Base.SCRATCH: 0},
+        sizes={Base.DATA: table + entries.size, Base.SHARED: 2 * adjoints, Base.SCRATCH: 0},
         work=40 * len(order),
         chunks=1,
         summary=f"tables of {len(order) - leaves:,} gates in {len(runs):,} runs",
@@ -179,7 +115,7 @@ def plan_tables(program: Program, request: Request) -> Plan:
             (Source(node), Placement(Base.DATA, int(slots[first]) - LINE - variables))
             for first, node in made.data
         ],
-        tables=[(0, fixed), (table, np.ascontiguousarray(operands).view(np.float64).ravel())],
+        tables=[(0, fixed), (table, entries.ravel())],
     )
 
 
@@ -187,42 +123,79 @@ def _copy(target: Base, target_offset: int, source: Base, source_offset: int, co
     return Step("copy", [source, source_offset, target, target_offset, count])
 
 
+class _Run:
+    """A routine's arguments: a range of slots, the table's offset and the adjoints' distance."""
+
+    def __init__(self, gate: Gate, *, backward: bool) -> None:
+        self.function = new_routine(f"{'backward' if backward else 'forward'}_{gate.name}")
+        arguments, bases, _ = self.function.parameters
+        self.first, self.stop, offset, distance = (arguments.at(at).load() for at in range(4))
+        self.values = bases.at(Base.SHARED).load(POINTER)
+        self.adjoints = self.values.at(distance)
+        self._table = bases.at(Base.DATA).load(POINTER).at(offset)
+
+    def entry(self, slot: Value) -> Value:
+        return self._table.at(slot * _ENTRY_WORDS)
+
+    def operand(self, slot: Value, side: int) -> Value:
+        return self.entry(slot).at(side, "i32").load("i32").convert("zext", WORD)
+
+    def pass_back(self, operand: Value, share: Value) -> None:
+        self.adjoints.at(operand).store(self.adjoints.at(operand).load(DOUBLE) + share)
+
+
+def _chain_routine(*, backward: bool) -> Function:
+    run = _Run(LINK, backward=backward)
+    function, head, last = run.function, run.operand(run.first, 0), run.stop - 1
+    if backward:
+        adjoint = run.adjoints.at(last).load(DOUBLE)
+        run.pass_back(head, adjoint)
+        with function.count(run.first, run.stop) as slot:
+            run.pass_back(run.operand(slot, 1), adjoint)
+    else:
+        total = ir.Variable(run.values.at(head).load(DOUBLE))
+        with function.count(run.first, run.stop) as slot:
+            total.set(total.get() + run.values.at(run.operand(slot, 1)).load(DOUBLE))
+        run.values.at(last).store(total.get())
+    return function
+
+
 def _routine(gate: Gate, *, soft: bool, backward: bool) -> Function:
-    """Its arguments are a range of slots, the table's offset, and the distance to the adjoints."""
-    algebra = Algebra()
+    if gate is LINK:
+        return _chain_routine(backward=backward)
+    algebra, run, single = Algebra(), _Run(gate, backward=backward), ir.vector(1)
     lowering = Lowering(algebra, [], soft=soft)
     inputs, adjoint = [Source(None) for _ in range(gate.arity)], Source(None)
-    node = algebra.apply(gates.MAX, *inputs) if gate is SHIFT else lowering.gate(gate, *inputs)
-    assert isinstance(node, Map)
-    function = new_routine(f"{'backward' if backward else 'forward'}_{gate.name}")
-    arguments, bases, _ = function.parameters
-    first, stop, offset, distance = (arguments.at(number).load() for number in range(4))
-    values = bases.at(Base.SHARED.value).load(POINTER)
-    table, adjoints = bases.at(Base.DATA.value).load(POINTER).at(offset), values.at(distance)
-    single = ir.vector(1)
-    known: dict[Node, Value] = {lowering.width: values.at(WIDTH_SLOT).load(single)}
+    node = inputs[0] if gate is PASS else lowering.gate(gate, *inputs)
+    known: dict[Node, Value] = {lowering.width: run.values.at(WIDTH_SLOT).load(single)}
 
     def emit(wanted: Node) -> Value:
         if isinstance(wanted, Uniform):
-            return function.constant(single, wanted.number)
+            return run.function.constant(single, wanted.number)
         if wanted not in known:
             assert isinstance(wanted, Map)
-            known[wanted] = EMITTERS[wanted.gate](*map(emit, wanted.operands))
+            emitter = maximum if wanted.gate is TOP else EMITTERS[wanted.gate]
+            known[wanted] = emitter(*map(emit, wanted.operands))
         return known[wanted]
 
     emit(lowering.curvature)
-    with function.count(first, stop) as number:
-        slot = first + stop - 1 - number if backward else number
-        entry = table.at(slot)
-        reads = [entry.at(side, "i32").load("i32").convert("zext", WORD) for side in (0, 1)]
-        for source, read in zip(inputs, reads, strict=False):
-            known[source] = values.at(read).load(single)
+    with run.function.count(run.first, run.stop) as number:
+        slot = run.first + run.stop - 1 - number if backward else number
+        reads = [run.operand(slot, side) for side in range(gate.arity)]
+        for source, read in zip(inputs, reads, strict=True):
+            known[source] = run.values.at(read).load(single)
+        scale, shift = (run.entry(slot).at(word).load(single) for word in (1, 2))
         if backward:
-            known[node] = values.at(slot).load(single)
-            known[adjoint] = adjoints.at(slot).load(single)
-            shares = RULES[node.gate](algebra, adjoint, node, *node.operands)
-            for read, share in zip(reads, [emit(share) for share in shares], strict=False):
-                adjoints.at(read).store(adjoints.at(read).load(DOUBLE) + share.lane(0))
+            known[adjoint] = run.adjoints.at(slot).load(single) * scale
+            shares = [emit(share).lane(0) for share in _shares(algebra, node, adjoint)]
+            for read, share in zip(reads, shares, strict=False):
+                run.pass_back(read, share)
         else:
-            values.at(slot).store(emit(node))
-    return function
+            run.values.at(slot).store(emit(node) * scale + shift)
+    return run.function
+
+
+def _shares(algebra: Algebra, node: Node, adjoint: Node) -> Sequence[Node]:
+    if not isinstance(node, Map):
+        return [adjoint]
+    return [] if node.gate is TOP else RULES[node.gate](algebra, adjoint, node, *node.operands)

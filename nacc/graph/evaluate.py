@@ -34,10 +34,13 @@ def evaluate(roots: Sequence[Node], given: Mapping[Node, Array] | None = None) -
     Raises NaccError, at the node's place, where a value stops being finite.
     """
     given = given or {}
-    nodes = ordered(roots, stop=given.__contains__)
+    # A circuit of scalars may ask for a million constants, which need no walk.
+    values: dict[Node, Array] = {
+        root: root.value for root in roots if type(root) is Constant and root not in given
+    }
+    nodes = ordered((root for root in roots if root not in values), stop=given.__contains__)
     readers = Counter(operand for node in nodes if node not in given for operand in node.operands)
     readers.update(roots)
-    values: dict[Node, Array] = {}
     for node in nodes:
         if node in given:
             values[node] = given[node]

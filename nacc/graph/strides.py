@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from nacc.graph.node import Shape
@@ -24,6 +25,7 @@ class Affine(NamedTuple):
         )
 
 
+@lru_cache(maxsize=4096)
 def dense_strides(shape: Shape) -> Shape:
     """C order. An axis of length 1 has stride 0, so that equal views compare equal."""
     strides = []
@@ -34,6 +36,7 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
+@lru_cache(maxsize=4096)
 def unflatten(flat: Affine, shape: Shape, target: Shape) -> tuple[Affine, ...] | None:
     """Each axis's index in `target`, for a flat position that is affine over `shape`.
 

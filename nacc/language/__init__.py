@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import gc
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 from nacc import limits
 from nacc.errors import current_place
 from nacc.files.text import local_path, read_text
+from nacc.graph.collection import paused_collection
 from nacc.graph.program import Program
 from nacc.language import advice
 from nacc.language.interpreter import Interpreter
@@ -59,12 +59,6 @@ def parse_program(
         advice.check_known(replacements, program.data, "data")
         return program
 
-    # Building makes millions of objects and no garbage, so the collector would search in vain.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        # In a context of its own, the last place in this text cannot stick to later errors.
+    # In a context of its own, the last place in this text cannot stick to later errors.
+    with paused_collection():
         return contextvars.copy_context().run(build)
-    finally:
-        if collecting:
-            gc.enable()

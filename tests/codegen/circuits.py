@@ -85,7 +85,8 @@ def _scalars(random, count):
     ]
     for form in itertools.islice(itertools.cycle(forms), count):
         values.append(form(values[random.integers(len(values))], values[-1]))
-    return values[-1] + f.norm(x) + f.logsumexp(x) + f.max(x[::-1] * x)
+    running = sum(values[::3]) * (1 - sum(-value for value in values[1::2])) / 100
+    return running + values[-1] + f.norm(x) + f.logsumexp(x) + f.max(x[::-1] * x)
 
 
 CIRCUITS = {
