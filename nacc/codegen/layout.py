@@ -191,6 +191,6 @@ def _chunk_count(stage: Stage, blocking: Blocking, collected: int) -> int:
             return 1
     work = sum(statement.work() for statement in stage.statements)
     most = min(
-        MOST_CHUNKS, blocking.blocks, work // CHUNK_WORK, math.isqrt(work // (40 * collected + 1))
+        MOST_CHUNKS, blocking.blocks, work // CHUNK_WORK, math.isqrt(work // (100 * collected + 1))
     )
     return 1 << (max(1, most).bit_length() - 1)

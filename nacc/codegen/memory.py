@@ -40,7 +40,7 @@ class Memory:
         self._lanes = lanes
         self._starts: dict[int, Value] = {}
         # Masked lanes of a strided access go here, which saves a branch for each.
-        self._dummy = function.allocate(DOUBLE)
+        self._dummy = function.allocate(DOUBLE, 4)
         arguments, bases, block = function.parameters
         rows, length = nest.blocking
         self.first_row = block * length if rows > length else function.word(0)
@@ -83,6 +83,18 @@ class Memory:
         else:
             name = f"llvm.masked.store.v{self._lanes}f64.p0"
             self._function.call("void", name, value, pointer, self._alignment(), mask)
+
+    def load_square(self, address: Address, cursor: Cursor, mask: Value | None) -> list[Value]:
+        """Four neighbours in each of four lanes' rows, as one vector for each neighbour."""
+        pointers = (self._lane_pointer(address, cursor, lane, mask) for lane in range(4))
+        return transposed([pointer.load(vector(4)) for pointer in pointers])
+
+    def add_square(
+        self, address: Address, cursor: Cursor, mask: Value | None, values: Sequence[Value]
+    ) -> None:
+        for lane, row in enumerate(transposed(values)):
+            pointer = self._lane_pointer(address, cursor, lane, mask)
+            pointer.store(pointer.load(row.kind) + row)
 
     def pointer(
         self,

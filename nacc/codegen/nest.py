@@ -73,6 +73,15 @@ class Nest(NamedTuple):
             and math.prod(self.lengths) > 4 * LINE
         )
 
+    def row_axis(self, address: Address) -> int | None:
+        """The axis along which each lane of a gather or scatter covers four or more neighbours."""
+        rows, lane = address.rows, self.lane
+        if rows is None or lane is None or not rows.moves(lane) or self.reduced:
+            return None
+        axes = range(len(self.lengths))
+        runs = (a for a in axes if address.strides[a] == 1 and not rows.moves(a) and a != lane)
+        return next((axis for axis in runs if self.lengths[axis] >= 4), None)
+
     def sparse_factor(self) -> int | None:
         """The term that weights each row of wide data in a sum over rows, if that is its form."""
         is_wide = math.prod(self.lengths) >= WIDE_FEATURES * self.blocking.rows

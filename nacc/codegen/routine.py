@@ -80,8 +80,8 @@ class _Emitter:
             with self.function.count(0, nest.lengths[self.inner[0]], self.tile.slab) as first:
                 self._lane_loop(top, step, lambda strip: self._slab(strip, cells, first))
         else:
-            with self._tiles(top, cells) as (scope, _):
-                self._lane_loop(scope, step, lambda body: self._along_lanes(body, cells))
+            with self._tiles(top, cells) as (scope, repeats):
+                self._lane_loop(scope, step, lambda body: self._along_lanes(body, cells, repeats))
 
     def _leave_if_all_zero(self, scope: _Scope) -> None:
         """Data times an adjoint that is 0 throughout the block, as under a max, add nothing."""
@@ -203,7 +203,12 @@ class _Emitter:
             arguments = self.function.parameters[0]
             return arguments.at(term.argument).load(DOUBLE).splat(self.tile.lanes)
         if isinstance(term, Address):
-            mask = self._mask(scope, cell, term.window)
+            mask, axis = self._mask(scope, cell, term.window), self.nest.row_axis(term)
+            if axis is not None and axis in self.tile.sizes:
+                if (term, 0) not in scope.values:
+                    square = self.memory.load_square(term, scope.cursor({**cell, axis: 0}), mask)
+                    scope.values.update({(term, shift): each for shift, each in enumerate(square)})
+                return scope.values[term, cell[axis]]
             return self.memory.load(term, scope.cursor(cell), mask)
         if isinstance(term, Apply):
             return EMITTERS[term.gate](*(self._term(each, scope, cell) for each in term.operands))
@@ -237,7 +242,7 @@ class _Emitter:
             mask = self._mask(scope, cell) if self.nest.crosses_lanes else None
             total.set(after.where(mask, before) if mask else after)
 
-    def _along_lanes(self, scope: _Scope, cells: list[Cell]) -> None:
+    def _along_lanes(self, scope: _Scope, cells: list[Cell], repeats: dict[int, Value]) -> None:
         """Each lane has a result of its own."""
         cells = self._vectors(cells)
         if self.nest.reduced:
@@ -247,7 +252,13 @@ class _Emitter:
             values = [total.get() for total in totals]
         else:
             values = [self._term(len(self.nest.terms) - 1, scope, cell) for cell in cells]
-        self._store(scope, cells, values)
+        if self.nest.row_axis(self.nest.target) is None:
+            self._store(scope, cells, values)
+            return
+        for repeated in repeats.values():
+            values = [value.where(repeated <= shift, -0.0) for shift, value in enumerate(values)]
+        mask = self._mask(scope, cells[0])
+        self.memory.add_square(self.nest.target, scope.cursor(cells[0]), mask, values)
 
     def _slab(self, strip: _Scope, tile: list[Cell], first: Value) -> None:
         """Every tile of a strip of rows, over the stretch of the reduced axis from `first` on."""

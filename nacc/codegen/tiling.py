@@ -42,6 +42,11 @@ def partial_sums(nest: Nest) -> int:
 def choose_tile(nest: Nest, processor: Processor) -> Tile:
     if nest.lane is None:
         return Tile({}, 1, 1)
+    for address in (nest.target, *nest.terms):
+        axis = nest.row_axis(address) if isinstance(address, Address) else None
+        # Four rows by four neighbours move as four vectors, and are transposed.
+        if axis is not None and (address is nest.target or not nest.adds):
+            return Tile({axis: 4}, 1, 4)
     lanes, (rows, length) = processor.lanes, nest.blocking
     if nest.crosses_lanes:
         all_sums = partial_sums(nest) // lanes
