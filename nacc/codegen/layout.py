@@ -179,7 +179,11 @@ def _block_length(stage: Stage, scratch_features: int) -> int:
     live = max(1, scratch_features + sum(buffer.size // stage.rows for buffer in data))
     fitting = [length for length in BLOCK_LENGTHS if length * live <= FIRST_CACHE]
     roomy = [length for length in BLOCK_LENGTHS[:3] if length * live <= SECOND_CACHE]
-    return max(fitting + roomy, default=BLOCK_LENGTHS[0])
+    longest = max(fitting + roomy, default=BLOCK_LENGTHS[0])
+    if stage.rows < 2 * longest and stage.work() >= 2 * CHUNK_WORK:
+        # Short rows with much work, as in an image, are halved so that threads can share them.
+        return (-(-stage.rows // (2 * BLOCK_LENGTHS[0])) | 1) * BLOCK_LENGTHS[0]
+    return longest
 
 
 def _chunk_count(stage: Stage, blocking: Blocking, collected: int) -> int:
@@ -189,7 +193,7 @@ def _chunk_count(stage: Stage, blocking: Blocking, collected: int) -> int:
         is_disjoint = _walk(statement, target) or statement.collects or statement.reduced
         if not is_disjoint and not injective(target.position, statement.lengths):
             return 1
-    work = sum(statement.work() for statement in stage.statements)
+    work = stage.work()
     most = min(
         MOST_CHUNKS, blocking.blocks, work // CHUNK_WORK, math.isqrt(work // (100 * collected + 1))
     )

@@ -25,6 +25,9 @@ class Stage:
     rows: int
     statements: list[Statement] = field(default_factory=list)
 
+    def work(self) -> int:
+        return sum(statement.work() for statement in self.statements)
+
 
 def schedule(statements: Sequence[Statement]) -> list[Stage]:
     staged: list[Statement] = []

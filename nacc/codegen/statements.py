@@ -138,7 +138,9 @@ class Statement:
             return self.reads()[0].buffer.size
         cost = sum(gate_cost(term.gate) for term in self.terms if isinstance(term, Apply))
         indirect = sum(8 for access in (*self.reads(), self.target) if access.rows)
-        return math.prod(self.lengths) * (cost + indirect + (not self.reduced))
+        # What the caller gave and is read just once comes from a slower cache.
+        streamed = sum(not (each.buffer.writers or self.reuses(each)) for each in self.reads())
+        return math.prod(self.lengths) * (cost + indirect + streamed + (not self.reduced))
 
 
 def gate_cost(gate: Gate) -> int:
