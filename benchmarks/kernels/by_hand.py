@@ -62,6 +62,17 @@ def matrix_vector(a, x, A, y):
     return losses.sum(), [slope @ A]
 
 
+def total_variation(a, x, D):
+    misfit = x - D
+    (down, fall), (across, rise) = (absolute(np.diff(x, axis=axis), a) for axis in (0, 1))
+    gradient = 2 * misfit
+    gradient[1:] += fall
+    gradient[:-1] -= fall
+    gradient[:, 1:] += rise
+    gradient[:, :-1] -= rise
+    return down.sum() + across.sum() + np.vdot(misfit, misfit), [gradient]
+
+
 def network(a, X, Y, **weights):
     depth = len(weights) // 2
     inputs, slopes, gradients = [X], [None], []

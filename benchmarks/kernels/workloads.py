@@ -83,6 +83,17 @@ def matrix_vector(rows, columns):
     return _with_data(body, function, by_hand.matrix_vector, _normal(A=(rows, columns), y=rows))
 
 
+def total_variation(rows, columns):
+    def function(xp, x, D):
+        return (
+            xp.abs(x[1:] - x[:-1]).sum() + xp.abs(x[:, 1:] - x[:, :-1]).sum() + ((x - D) ** 2).sum()
+        )
+
+    body = f"""input x[{rows}, {columns}] = normal(0, 1)
+        output sum(abs(x[1:] - x[:-1])) + sum(abs(x[:, 1:] - x[:, :-1])) + sum((x - D) ** 2)"""
+    return _with_data(body, function, by_hand.total_variation, _normal(D=(rows, columns)))
+
+
 def network(rows, *widths):
     """Relu layers and a linear one, fitted in least absolute deviations."""
     depth = len(widths) - 1
@@ -181,7 +192,8 @@ WORKLOADS = {
     **_family(crescent, ()),
     **_family(chained, (50,), (1000,), (10_007,), (1_000_000,)),
     **_family(maxq, (50,), (1000,), (1_000_000,)),
-    **_family(matrix_vector, (1000, 1000), (2003, 517)),
+    **_family(matrix_vector, (1000, 1000), (2003, 517), (200_003, 11)),
+    **_family(total_variation, (383, 509)),
     **_family(network, (442, 10, 16, 1), (1009, 13, 37, 3), (1797, 64, 32, 32, 10)),
     **_family(network, (1_000_000, 8, 32, 32, 1), (5000, 784, 128, 10)),
     **_family(residual, ()),

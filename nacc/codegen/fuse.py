@@ -11,8 +11,17 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from nacc.codegen.algebra import HOLD, Assemble, Scatter, Source, Tournament, Uniform, Winner
-from nacc.codegen.statements import Access, Apply, Buffer, Span, Statement, Term, Within, gate_cost
+from nacc.codegen.algebra import HOLD, Assemble, Part, Scatter, Source, Tournament, Uniform, Winner
+from nacc.codegen.statements import (
+    Access,
+    Apply,
+    Buffer,
+    Statement,
+    Term,
+    Window,
+    Within,
+    gate_cost,
+)
 from nacc.graph import gates
 from nacc.graph.node import Gather, Map, Node, Reduce, Shape, View, ordered
 from nacc.graph.strides import Affine, dense_strides, injective, substitute, unflatten
@@ -28,15 +37,21 @@ class Use(NamedTuple):
 
     statement: Statement
     position: Affine
-    window: Span | None = None
+    window: Window | None = None
 
     @property
     def lengths(self) -> Shape:
-        return (self.window[1] - self.window[0],) if self.window else self.statement.lengths
+        return (
+            tuple(stop - start for start, stop in self.window)
+            if self.window
+            else self.statement.lengths
+        )
 
     def access(self, buffer: Buffer) -> Access:
         offset, strides = self.position
-        shift = self.window[0] * strides[0] if self.window else 0
+        shift = sum(
+            start * stride for (start, _), stride in zip(self.window or (), strides, strict=False)
+        )
         return Access(buffer, Affine(offset - shift, strides), self.window)
 
 
@@ -104,6 +119,10 @@ class _Fusion:
             return False
         if isinstance(node, View | Winner) or (isinstance(node, Map) and node.gate is HOLD):
             return True
+        if isinstance(node, Assemble) and len(node.shape) > 1:
+            # Windows would cut a stage over rows in two, so an image's are used only at the end.
+            is_last = all(use.statement.target.buffer.home for use in uses)
+            return is_last and self.recipes[node] is not None
         if any(math.prod(use.lengths) > node.size for use in uses):
             return False
         if isinstance(node, Map) and gate_cost(node.gate) == 1 and _reads_memory(node):
@@ -234,13 +253,23 @@ def _reads_memory(node: Map) -> bool:
 
 
 def _is_shifts(node: Node) -> bool:
-    """Whether it is a vector made of a few unbroken stretches."""
+    """Whether it is made of a few unbroken boxes."""
     return (
         isinstance(node, Assemble)
-        and len(node.shape) == 1
         and len(node.parts) <= INLINED_PARTS
-        and all(part.node.size == 1 or part.position.strides == (1,) for part in node.parts)
+        and all(_box(part, node.shape) for part in node.parts)
     )
+
+
+def _box(part: Part, shape: Shape) -> Window | None:
+    """The box of `shape` that the part fills in C order, if it does."""
+    indices = unflatten(part.position, part.node.shape, shape)
+    if indices is None or any(sum(map(abs, index.strides)) > 1 for index in indices):
+        return None
+    box = tuple((low, high + 1) for low, high in (i.span(part.node.shape) for i in indices))
+    steps = zip(dense_strides(shape), box, strict=True)
+    wanted = [stride for stride, (start, stop) in steps if stop - start > 1]
+    return box if [stride for stride in part.position.strides if stride] == wanted else None
 
 
 def _expand(node: Node, use: Use) -> list[tuple[Node, Use]] | None:
@@ -265,16 +294,31 @@ def _expand(node: Node, use: Use) -> list[tuple[Node, Use]] | None:
 
 
 def _expand_shifts(node: Assemble, use: Use) -> list[tuple[Node, Use]] | None:
-    whole = (0, *use.statement.lengths)
-    if not _is_shifts(node) or use.position.strides != (1,) or whole[1] < RECOMPUTED_SIZE:
+    lengths, steps = use.statement.lengths, dense_strides(node.shape)
+    if (
+        not _is_shifts(node)
+        or use.position.strides != steps
+        or max(lengths, default=0) < RECOMPUTED_SIZE
+    ):
         return None
-    first, last = use.window or whole
+    if (indices := unflatten(use.position, use.lengths, node.shape)) is None:
+        return None
+    whole = tuple((0, length) for length in lengths)
     expansion = []
     for part in node.parts:
-        begins = first + part.position.offset - use.position.offset
-        window = (max(first, begins), min(last, begins + part.node.size))
-        if window[0] < window[1]:
-            position = Affine(window[0] - begins, (1 if window[1] - window[0] > 1 else 0,))
-            inner = Use(use.statement, position, None if window == whole else window)
-            expansion.append((part.node, inner))
+        box, window, offset, strides = _box(part, node.shape) or (), [], 0, []
+        own = dense_strides(tuple(stop - start for start, stop in box))
+        for (start, stop), step, (first, last), index in zip(
+            box, own, use.window or whole, indices, strict=True
+        ):
+            begins = first + start - index.offset
+            low, high = max(first, begins), min(last, begins + stop - start)
+            window.append((low, high))
+            offset += (low - begins) * step
+            strides.append(step if high - low > 1 else 0)
+        if all(low < high for low, high in window):
+            limits = None if tuple(window) == whole else tuple(window)
+            expansion.append(
+                (part.node, Use(use.statement, Affine(offset, tuple(strides)), limits))
+            )
     return expansion

@@ -7,7 +7,7 @@ and takes just one block of scratch if it lives within a stage. Any other is sto
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -173,10 +173,14 @@ def _walk(statement: Statement, access: Access) -> tuple[int, int] | None:
 
 def _block_length(stage: Stage, scratch_features: int) -> int:
     """The longest that stays in the first cache, or a moderate one that stays in the second."""
-    data = {
-        a.buffer for s in stage.statements for a in s.reads() if a.buffer.source and _walk(s, a)
-    }
-    live = max(1, scratch_features + sum(buffer.size // stage.rows for buffer in data))
+    reads: Counter[Buffer] = Counter()
+    for statement in stage.statements:
+        for access in statement.reads():
+            if access.buffer.source and _walk(statement, access):
+                reads[access.buffer] += 1 + statement.reuses(access)
+    # Data that are read once only pass through.
+    kept = sum(buffer.size // stage.rows for buffer, count in reads.items() if count > 1)
+    live = max(1, scratch_features + kept)
     fitting = [length for length in BLOCK_LENGTHS if length * live <= FIRST_CACHE]
     roomy = [length for length in BLOCK_LENGTHS[:3] if length * live <= SECOND_CACHE]
     longest = max(fitting + roomy, default=BLOCK_LENGTHS[0])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nacc.codegen.ir import float_bits
 from nacc.codegen.layout import LINE, Blocking, Layout
-from nacc.codegen.statements import Access, Apply, Base, Span, Statement, Within
+from nacc.codegen.statements import Access, Apply, Base, Statement, Window, Within
 from nacc.graph import gates
 from nacc.graph.node import Shape
 from nacc.graph.strides import dense_strides
@@ -29,7 +29,7 @@ class Address(NamedTuple):
     strides: Shape
     block_stride: int
     padded: bool
-    window: Span | None
+    window: Window | None
     rows: Address | None
     row_length: int
 
@@ -69,7 +69,7 @@ class Nest(NamedTuple):
             len(self.terms) == self.blocking.blocks == 1
             and isinstance(source, Address)
             and source.strides == self.target.strides == dense
-            and not (self.adds or source.rows)
+            and not (self.adds or source.rows or source.window)
             and math.prod(self.lengths) > 4 * LINE
         )
 
@@ -94,15 +94,15 @@ class Nest(NamedTuple):
 
     def axes_of_terms(self) -> list[frozenset[int]]:
         """The axes along which each term changes."""
+        axes = range(len(self.lengths))
         found: list[frozenset[int]] = []
         for term in self.terms:
             if isinstance(term, Address):
-                moving = (axis for axis in range(len(self.lengths)) if term.moves(axis))
-                found.append(frozenset([0] if term.window else moving))
+                found.append(frozenset(axis for axis in axes if term.window or term.moves(axis)))
             elif isinstance(term, Apply):
                 found.append(frozenset().union(*(found[operand] for operand in term.operands)))
             else:
-                found.append(frozenset([0] if isinstance(term, Within) else []))
+                found.append(frozenset(axes if isinstance(term, Within) else ()))
         return found
 
 

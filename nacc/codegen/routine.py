@@ -18,7 +18,7 @@ from nacc.codegen.ir import DOUBLE, POINTER, WORD, Function, Value, Variable, ve
 from nacc.codegen.memory import Cursor, Memory
 from nacc.codegen.nest import Address, Nest, Number
 from nacc.codegen.outer_product import emit_outer_product, outer_factors
-from nacc.codegen.statements import Apply, Span, Within
+from nacc.codegen.statements import Apply, Span, Window, Within
 from nacc.codegen.tiling import Processor, choose_tile, partial_sums
 
 Cell = dict[int, int]  # One result of a tile, as its shift along each tiled axis.
@@ -35,6 +35,10 @@ def emit_routine(name: str, nest: Nest, processor: Processor) -> Function:
     else:
         _Emitter(function, nest, processor).emit()
     return function
+
+
+def _inside(index: Value, span: Span) -> Value:
+    return (index >= span[0]) & (index < span[1])
 
 
 class _Scope:
@@ -134,11 +138,12 @@ class _Emitter:
             body(scope)
             return
         rows = nest.blocking.rows
-        lowest, highest = self._interior()
+        lowest, highest = self._interior(lane)
+        cut = [axis for axis in self.outer if self._interior(axis) != (0, nest.lengths[axis])]
         addresses = [term for term in (*nest.terms, nest.target) if isinstance(term, Address)]
         is_padded = not nest.crosses_lanes and all(address.padded for address in addresses)
         is_even = rows % step == 0 and nest.blocking.length % step == 0
-        all_plain = (lowest, highest) == (0, rows) and (is_padded or is_even)
+        all_plain = (lowest, highest) == (0, rows) and (is_padded or is_even) and not cut
         if all_plain or highest - lowest < step:
             with function.count(0, self.count, step) as index:
                 body(_Scope(scope, {lane: index}, masked=not all_plain))
@@ -146,6 +151,8 @@ class _Emitter:
         position = Variable(function.word(0))
         begin = lowest - self.first_row if lowest else 0
         end = (highest - self.first_row).intrinsic("smin", self.count) - step
+        for axis in cut:
+            end = end.where(_inside(scope.index[axis], self._interior(axis)), -1)
 
         def advance(*, masked: bool) -> None:
             index = position.get()
@@ -156,7 +163,7 @@ class _Emitter:
             return position.get() < self.count
 
         with ExitStack() as stack:
-            if lowest or highest < rows:
+            if lowest or highest < rows or cut:
                 stack.enter_context(function.repeat(remains))
             with (
                 function.when(position.get() >= begin),
@@ -166,16 +173,16 @@ class _Emitter:
             with function.when(remains()):
                 advance(masked=True)
 
-    def _interior(self) -> Span:
-        """The rows around the middle one on which every window is wholly open or wholly shut."""
-        rows = self.nest.blocking.rows
-        ends = [end for term in self.nest.terms if isinstance(term, Within) for end in term.window]
+    def _interior(self, axis: int) -> Span:
+        """The stretch around the middle on which every window is wholly open or wholly shut."""
+        length, terms = self.nest.lengths[axis], self.nest.terms
+        ends = [end for term in terms if isinstance(term, Within) for end in term.window[axis]]
         return (
-            max((end for end in ends if end <= rows // 2), default=0),
-            min((end for end in ends if end > rows // 2), default=rows),
+            max((end for end in ends if end <= length // 2), default=0),
+            min((end for end in ends if end > length // 2), default=length),
         )
 
-    def _mask(self, scope: _Scope, cell: Cell, window: Span | None = None) -> Value | None:
+    def _mask(self, scope: _Scope, cell: Cell, window: Window | None = None) -> Value | None:
         lane, lanes = self.nest.lane, self.tile.lanes
         if not scope.masked or lane is None:
             return None
@@ -185,10 +192,12 @@ class _Emitter:
             numbers = self.function.numbers(WORD, range(first, first + lanes))
             if window:
                 rows = (scope.index[lane] + self.first_row).splat(lanes) + numbers
-                scope.values[key] = (rows >= window[0]) & (rows < window[1])
+                mask = _inside(rows, window[lane])
+                for axis in self.outer:
+                    mask = mask & _inside(scope.index[axis], window[axis]).splat(lanes)
             else:
-                left = self.function.word(self.count) - scope.index[lane]
-                scope.values[key] = numbers < left.splat(lanes)
+                mask = numbers < (self.function.word(self.count) - scope.index[lane]).splat(lanes)
+            scope.values[key] = mask
         return scope.values[key]
 
     def _term(self, number: int, scope: _Scope, cell: Cell) -> Value:
@@ -215,7 +224,8 @@ class _Emitter:
         # Adding -0 changes no bit, so it does not matter which rows are masked.
         if mask := self._mask(scope, cell, term.window):
             return self._term(term.operand, scope, cell).where(mask, -0.0)
-        is_open = self.nest.blocking.rows // 2 in range(*term.window)
+        spans = zip(self.nest.lengths, term.window, strict=True)
+        is_open = all(length // 2 in range(*span) for length, span in spans)
         return self._term(term.operand, scope, cell) if is_open else self.identity.like(-0.0)
 
     def _vectors(self, cells: list[Cell], first: int = 0) -> list[Cell]:

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from nacc.codegen.statements import Access, Base, Buffer, Statement
+from nacc.codegen.statements import Access, Base, Buffer, Statement, Within
 from nacc.graph.strides import Affine, dense_strides
 
 SHORTEST_LANE_AXIS = 4
@@ -63,6 +63,7 @@ def _flatten(statement: Statement) -> None:
     if (
         len(lengths) < 2
         or len(statement.reduced) not in (0, len(lengths))
+        or any(isinstance(term, Within) for term in statement.terms)
         or any(access.rows or access.position.strides != dense for access in moving)
         or not any(_is_callers(access.buffer) for access in moving)
         or any(_written_like(a.buffer, statement, a, 0) for a in moving if a.buffer.writers)
@@ -113,7 +114,7 @@ def _copy_strided_operands(statement: Statement, copies: dict[object, Buffer]) -
             if buffer.writers
             else not buffer.home and statement.alignment(term, lane)
         )
-        if strides[lane] in (0, 1) or ours_to_lay_out:
+        if strides[lane] in (0, 1) or term.window or ours_to_lay_out:
             continue
         axes = [axis for axis, stride in enumerate(strides) if stride and axis != lane] + [lane]
         lengths = tuple(statement.lengths[axis] for axis in axes)

@@ -13,6 +13,7 @@ from nacc.graph.node import Shape
 from nacc.graph.strides import Affine, unflatten
 
 Span = tuple[int, int]
+Window = tuple[Span, ...]  # A stretch of each axis of a statement.
 
 
 class Base(IntEnum):
@@ -43,12 +44,12 @@ class Buffer:
 class Access(NamedTuple):
     """A flat position in a buffer for each loop index, plus `row_length` times what `rows` reads.
 
-    `window` is set in a one-axis statement if only those indices may be touched.
+    `window` is set if only those indices may be touched.
     """
 
     buffer: Buffer
     position: Affine
-    window: Span | None = None
+    window: Window | None = None
     rows: Access | None = None
     row_length: int = 0
 
@@ -61,9 +62,9 @@ class Apply(NamedTuple):
 
 
 class Within(NamedTuple):
-    """An earlier term inside a window of a one-axis statement, and 0 outside it."""
+    """An earlier term inside a window, and 0 outside it."""
 
-    window: Span
+    window: Window
     operand: int
 
 

@@ -66,6 +66,12 @@ def _total_variation(random, side):
     return f.sum(f.norm(slopes, axis=0)) + f.sum((x - random.normal(size=x.shape)) ** 2)
 
 
+def _stencil(random, rows, columns):
+    x = declare.input("x", (rows, columns))
+    steps = f.sum(f.abs(x[1:] - x[:-1])) + f.sum(f.abs(x[:, 2:] - x[:, :-2]))
+    return steps + f.sum((x - random.normal(size=x.shape)) ** 2)
+
+
 def _recurrence(random, steps):
     matrix, controls = declare.input("A", (7, 7)), declare.input("u", (steps, 7))
     state = f.ones(7)
@@ -103,6 +109,8 @@ CIRCUITS = {
     "low rank": (_low_rank, 20_001),
     "factors": (_factors, 1001),
     "total variation": (_total_variation, 300),
+    "stencil": (_stencil, 301, 290),
+    "narrow stencil": (_stencil, 1001, 3),
     "recurrence": (_recurrence, 60),
     "few scalars": (_scalars, 4),
     "many scalars": (_scalars, 200),
