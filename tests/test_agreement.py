@@ -1,11 +1,11 @@
 """Kernels, the reference evaluator, the bounds and the checker agree on random circuits.
 
 pytest runs a seeded slice. For a long run: python -m tests.test_agreement COUNT [--first SEED]
+`--only brief` makes a circuit several times cheaper.
 """
 
 import math
 import os
-import tempfile
 import traceback
 from fractions import Fraction
 
@@ -100,7 +100,33 @@ def compare_bounds(seed):
     assert_norm_at_most(gradient[free], report.lipschitz, slack)
 
 
-COMPARISONS = {"kernels": compare_kernels, "checker": compare_checker, "bounds": compare_bounds}
+def compare_briefly(seed):
+    """All four on one small circuit, in one variant and with bounds that are not refined."""
+    kind = {**KINDS[seed % len(KINDS)], "steps": 2 + seed % 3, "longest": 5}
+    program, smoothing = random_program(seed, boxed=True, **kind), WIDTH * (seed % 2)
+    x, free = random_point(program, seed), program.region.lower < program.region.upper
+    value, gradient, slack = truth(program, x, smoothing, exact=False)
+    found = np.append(*compile_program(program, smoothing).value_and_grad(x))
+    np.testing.assert_allclose(found, np.append(value, gradient), rtol=0, atol=slack)
+    soft, (value, gradient, more_slack) = value, truth(program, x, 0, exact=False)
+    slack += more_slack
+    report = analyze(program, smoothing=WIDTH, time_limit=0)
+    assert report.range[0] - slack <= value <= report.range[1] + slack
+    assert abs(soft - value) - slack <= report.distance
+    verdict = check_certificate(program, x, [x], [1.0], 1e-300, 1e300)
+    # Fixed variables can put x on a kink, where the convention's slope is no gradient.
+    assert verdict.valid or "kink" in verdict.reason, verdict.reason
+    if verdict.valid:
+        assert_norm_at_most(gradient[free], report.lipschitz, slack)
+        assert verdict.gradient_norm == pytest.approx(np.linalg.norm(gradient[free]), 1e-3, slack)
+
+
+COMPARISONS = {
+    "kernels": compare_kernels,
+    "checker": compare_checker,
+    "bounds": compare_bounds,
+    "brief": compare_briefly,
+}
 
 
 @pytest.mark.parametrize("seed", range(2 * len(KINDS)))
@@ -117,16 +143,16 @@ def main(count, first, only):
     """Compares COUNT circuits, and prints each disagreement with its seed."""
     failures = 0
     # So many throwaway kernels would evict the user's own from the cache.
-    with tempfile.TemporaryDirectory() as os.environ["NACC_CACHE_DIR"]:
-        for seed in range(first, first + count):
-            if seed % 100 == 0:
-                click.echo(f"at seed {seed:,}, with {failures:,} disagreements", err=True)
-            for name in only or COMPARISONS:
-                try:
-                    COMPARISONS[name](seed)
-                except Exception:
-                    failures += 1
-                    click.echo(f"seed {seed}, {name}:\n{traceback.format_exc(limit=-2)}")
+    os.environ["NACC_CACHE_DIR"] = os.devnull
+    for seed in range(first, first + count):
+        if seed % 100 == 0:
+            click.echo(f"at seed {seed:,}, with {failures:,} disagreements", err=True)
+        for name in only or COMPARISONS:
+            try:
+                COMPARISONS[name](seed)
+            except Exception:
+                failures += 1
+                click.echo(f"seed {seed}, {name}:\n{traceback.format_exc(limit=-2)}")
     click.echo(f"{count:,} circuits, {failures:,} disagreements")
     raise SystemExit(failures > 0)
 

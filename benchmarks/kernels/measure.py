@@ -1,6 +1,7 @@
 """Times one workload in nacc and in the peers, and checks that they all give the same answer."""
 
 import os
+import sys
 import tempfile
 from unittest import mock
 
@@ -56,7 +57,8 @@ def measure(name, variants, peers, budget):
             call(case.point)
             record[key] = seconds_per_call(call, case.point, budget=budget)
         chosen = (peer for peer in peers if PEERS[peer].takes(workload, size))
-        record["peers"] = {peer: _measure_peer(peer, case, answer, budget) for peer in chosen}
+        timings = {peer: _measure_peer(peer, case, answer, budget) for peer in chosen}
+        record["peers"] = {peer: timing for peer, timing in timings.items() if timing}
         yield record | _comparison(record, workload)
 
 
@@ -79,8 +81,13 @@ def _first_gradient(case, program):
 
 
 def _measure_peer(name, case, expected, budget):
-    preparing, call = timed(lambda: PEERS[name].prepare(case))
-    first, (value, gradients) = timed(call)
+    """None if the peer cannot run the case. One that runs and disagrees stops the benchmark."""
+    try:
+        preparing, call = timed(lambda: PEERS[name].prepare(case))
+        first, (value, gradients) = timed(call)
+    except Exception as error:
+        print(f"{name} failed on the next row: {error!r:.200}", file=sys.stderr)
+        return None
     gradient = np.concatenate([np.asarray(part).ravel() for part in gradients])
     for found, wanted in zip((np.asarray(value), gradient), expected, strict=True):
         tolerance = 1e-9 * np.abs(wanted).max()

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from nacc.codegen.kernel import compile_program
 
-STEP_SIZES = (3e-3, 1e-2, 3e-2)
+STEP_SIZES = (1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
 
 
 def _resnet(images, first, layers, biases, last):
