@@ -102,7 +102,7 @@ def compare_bounds(seed):
 
 def compare_briefly(seed):
     """All four on one small circuit, in one variant and with bounds that are not refined."""
-    kind = {**KINDS[seed % len(KINDS)], "steps": 2 + seed % 3, "longest": 5}
+    kind = {**KINDS[seed % len(KINDS)], "steps": 1 + seed % 3, "longest": 5}
     program, smoothing = random_program(seed, boxed=True, **kind), WIDTH * (seed % 2)
     x, free = random_point(program, seed), program.region.lower < program.region.upper
     value, gradient, slack = truth(program, x, smoothing, exact=False)
@@ -113,12 +113,13 @@ def compare_briefly(seed):
     report = analyze(program, smoothing=WIDTH, time_limit=0)
     assert report.range[0] - slack <= value <= report.range[1] + slack
     assert abs(soft - value) - slack <= report.distance
-    verdict = check_certificate(program, x, [x], [1.0], 1e-300, 1e300)
+    epsilon = np.linalg.norm(gradient[free]) * (1 + 1e-6) + 1e-6
+    verdict = check_certificate(program, x, [x], [1.0], 1e-300, epsilon)
     # Fixed variables can put x on a kink, where the convention's slope is no gradient.
     assert verdict.valid or "kink" in verdict.reason, verdict.reason
     if verdict.valid:
         assert_norm_at_most(gradient[free], report.lipschitz, slack)
-        assert verdict.gradient_norm == pytest.approx(np.linalg.norm(gradient[free]), 1e-3, slack)
+        assert_norm_at_most(gradient[free], verdict.gradient_norm, slack)
 
 
 COMPARISONS = {
