@@ -1,0 +1,9 @@
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_kernel_cache(tmp_path_factory):
+    """The tests' many kernels would evict the user's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NACC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
