@@ -14,6 +14,7 @@ SMALL = {
     "maxq": lambda: workloads.maxq(51),
     "matrix_vector": lambda: workloads.matrix_vector(23, 7),
     "total_variation": lambda: workloads.total_variation(5, 19),
+    "diabetes": workloads.diabetes,
     "network": lambda: workloads.network(37, 3, 5, 4, 2),
     "low_rank": lambda: workloads.low_rank(101, 7, 9, 3),
     "recurrence": lambda: workloads.recurrence(6, 4),

@@ -116,6 +116,18 @@ def network(rows, *widths):
     return _with_data(body, function, by_hand.network, arrays)
 
 
+def diabetes():
+    def function(xp, W, b, v, c, X, y):
+        return xp.abs(xp.relu(X @ W + b) @ v + c - y).mean()
+
+    def gradient(width, W, b, v, c, X, y):
+        return by_hand.network(width, X, y[:, None], W0=W, b0=b, W1=v[:, None], b1=c)
+
+    return Workload(
+        (EXAMPLES / "diabetes_net.nac").read_text(), function, gradient, reads=("X", "y")
+    )
+
+
 def _hinge(xp, scores, Y, *decayed):
     decay = sum((weights**2).sum() for weights in decayed)
     return xp.relu(1 - (2 * Y - 1) * scores).sum() / len(Y) + 1e-3 * decay
@@ -196,6 +208,7 @@ WORKLOADS = {
     **_family(total_variation, (383, 509)),
     **_family(network, (442, 10, 16, 1), (1009, 13, 37, 3), (1797, 64, 32, 32, 10)),
     **_family(network, (1_000_000, 8, 32, 32, 1), (5000, 784, 128, 10)),
+    **_family(diabetes, ()),
     **_family(residual, ()),
     **_family(convolutional, ()),
     **_family(low_rank, (100_003, 943, 1682, 7)),
