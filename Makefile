@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-install lint
 
 demo: .venv/installed
 	$(BIN)/nacc compile examples/diabetes_net.nac
@@ -9,6 +9,9 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest
+
+test-install: .venv/installed
+	$(BIN)/pytest tests/installation/check_installation.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
