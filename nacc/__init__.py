@@ -4,9 +4,9 @@ It compiles nonsmooth functions to fast kernels, bounds them, minimises them, an
 stationary. Start with `load`, `parse`, `trace` or `Circuit`.
 """
 
-from nacc.api import Circuit, Result, bias, from_networkx, input, load, parse, trace
+from nacc.api import Circuit, Result, bias, data, from_networkx, input, load, parse, trace
 from nacc.errors import NaccError
-from nacc.graph.declare import data, normal, uniform
+from nacc.graph.declare import normal, uniform
 from nacc.graph.expression import Constraint, Expression
 from nacc.graph.functions import (
     abs,

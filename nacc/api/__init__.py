@@ -2,7 +2,7 @@
 
 from nacc.api import numpy_extras
 from nacc.api.circuit import Circuit
-from nacc.api.loading import from_networkx, load, parse, restore
+from nacc.api.loading import data, from_networkx, load, parse, restore
 from nacc.api.result import Result
 from nacc.api.tracing import trace
 from nacc.api.variables import bias, input
@@ -12,6 +12,7 @@ __all__ = [
     "Circuit",
     "Result",
     "bias",
+    "data",
     "from_networkx",
     "input",
     "load",

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,10 +19,11 @@ from nacc.api.result import Result
 from nacc.api.settings import described
 from nacc.api.solving import Run
 from nacc.api.verifying import verify
+from nacc.cluster import connect
 from nacc.errors import NaccError
 from nacc.files.atomic import write_text
 from nacc.files.results import Record, read_record
-from nacc.graph import replay
+from nacc.graph import pickling, replay
 from nacc.graph.expression import Constraint, Expression, Operand, as_expression
 from nacc.graph.fingerprint import defining_nodes, fingerprint
 from nacc.graph.node import Array, Nonzero, Variable, ordered
@@ -101,6 +103,10 @@ class Circuit:
     def __deepcopy__(self, memo: Any) -> Circuit:
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = (self.program, self.settings, self._origin)
+        return _unpickled, (pickling.dumps(parts, recipes=True),)
+
     def __repr__(self) -> str:
         shapes = ", ".join(
             f"{each.name}{list(each.shape) or ''}" for each in self.program.variables[:8]
@@ -147,14 +153,22 @@ class Circuit:
 
     def with_data(self, /, **replacements: Replacement) -> Circuit:
         """This circuit on other arrays or files. If the shapes stay, so do the kernels."""
-        program, origin, arrays = self.program, self._origin, self._read(replacements)
+        program, origin = self.program, self._origin
+        is_file = {name: isinstance(each, str | os.PathLike) for name, each in replacements.items()}
+        # Only reading the source again can leave the rows of another file with the workers.
+        rereads = bool(program.workers) and isinstance(origin, Reader) and any(is_file.values())
+        arrays = self._read(
+            {name: each for name, each in replacements.items() if not (rereads and is_file[name])}
+        )
         settings = {
             **self.settings,
             "data": self.settings.get("data", {}) | described(replacements),
         }
         if isinstance(origin, Reader):
             origin = origin.replaced(replacements, arrays)
-        if all(array.shape == program.data[name].shape for name, array in arrays.items()):
+        if not rereads and all(
+            array.shape == program.data[name].shape for name, array in arrays.items()
+        ):
             rebound = program.with_data(arrays)
             if _masks_keep_their_counts(rebound):
                 return Circuit.of(rebound, settings, origin)
@@ -218,7 +232,7 @@ class Circuit:
         """
         from nacc.rules import check_rules
 
-        return for_notebooks(check_rules(self.program), "rule_report")
+        return for_notebooks(self.program.with_all_rows(check_rules), "rule_report")
 
     def analyze(
         self,
@@ -237,8 +251,8 @@ class Circuit:
         """Proven bounds over the box, whose open sides are closed at `radius` from the start."""
         from nacc.analysis.report import analyze
 
-        report = analyze(
-            (self if seed is None else self._with_seed(seed)).program,
+        bound = partial(
+            analyze,
             radius=radius,
             smoothing=smoothing,
             norm="2" if norm == 2 else str(norm),
@@ -248,6 +262,7 @@ class Circuit:
             gamma=gamma,
             threads=threads,
         )
+        report = (self if seed is None else self._with_seed(seed)).program.with_all_rows(bound)
         if html is not None:
             from nacc.reports.pages import bounds_page
 
@@ -268,12 +283,14 @@ class Circuit:
         feasibility: float = Options.feasibility,
         threads: int | None = None,
         seed: int | None = None,
+        scheduler: Any = None,
         **pisgd_options: Any,
     ) -> Result:
         """Minimises the circuit, and checks the certificate that the method finds.
 
         `callback` is given the best point after each iteration, and ends the solve by returning
         True or raising StopIteration. Ctrl-C ends it too. The status is then "interrupted".
+        The workers of a Dask `scheduler` share the starts.
         """
         expect("callback", callback, Callable | None, "a function")
         options = Options(
@@ -289,7 +306,9 @@ class Circuit:
             stochastic=pisgd_options,
         )
         circuit = self if seed is None else self._with_seed(seed)
-        solution = Run(circuit.program, options, callback).finish()
+        program = circuit.program
+        program = program if scheduler is None else replace(program, workers=connect(scheduler))
+        solution = Run(program, options, callback).finish()
         return Result(**vars(solution), circuit=circuit, options=options)
 
     def _with_seed(self, seed: int) -> Circuit:
@@ -302,7 +321,8 @@ class Circuit:
         """The schedule that `pisgd` would follow, with its cost and its guarantee."""
         from nacc.solvers.pisgd import plan
 
-        return plan(self.program, Options(delta, epsilon, "pisgd", stochastic=pisgd_options))
+        options = Options(delta, epsilon, "pisgd", stochastic=pisgd_options)
+        return self.program.with_all_rows(partial(plan, options=options))
 
     def verify(
         self,
@@ -325,7 +345,11 @@ class Circuit:
         """The scalar gates, as a networkx graph."""
         from nacc.rules.gate_view import to_networkx
 
-        return to_networkx(self.program)
+        return self.program.with_all_rows(to_networkx)
+
+
+def _unpickled(parts: bytes) -> Circuit:
+    return Circuit.of(*pickle.loads(parts))
 
 
 def _masks_keep_their_counts(program: Program) -> bool:

@@ -22,7 +22,6 @@ from nacc.graph.program import Program, make_program
 
 FORMAT = 1
 _LINE = 88
-_GATES = {gate.name: gate for gate in vars(gates).values() if isinstance(gate, gates.Gate)}
 _MODULE = '''\
 """A compiled circuit, written by `nacc compile`.
 
@@ -112,7 +111,7 @@ def _node(kind: str, shape: Shape, operands: list[Node], details: list[Any]) -> 
             start = nodes.Constant(_unpack(packed, shape))
             return nodes.Variable(name, role, shape, (operands[0], operands[1]), start)
         case "map", [gate]:
-            return nodes.Map(_GATES[gate], tuple(operands))
+            return nodes.Map(gates.named(gate), tuple(operands))
         case "view", [offset, strides]:
             return nodes.View(operands[0], shape, offset, tuple(strides))
         case "reduce", [reduction, axes]:

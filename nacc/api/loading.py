@@ -12,11 +12,12 @@ from nacc.api.arguments import by_name, checked_seed, expect
 from nacc.api.circuit import Circuit, Reader, Replacement
 from nacc.api.export import read_program
 from nacc.api.settings import described
-from nacc.graph.penalty import violations
+from nacc.cluster import connect
+from nacc.errors import NaccError
+from nacc.files.table import Columns, Selection
+from nacc.graph import declare
+from nacc.graph.expression import Expression
 from nacc.graph.program import Program
-
-# Faults in what is computed from such data are reported on loading, and in larger data on use.
-_SMALL_DATA = 1 << 20
 
 
 def load(
@@ -25,14 +26,19 @@ def load(
     set: Mapping[str, Any] | None = None,
     data: Mapping[str, Replacement] | None = None,
     seed: int = 0,
+    scheduler: Any = None,
 ) -> Circuit:
-    """The circuit in a .nac file. `set` overrides its constants, and `data` what it loads."""
+    """The circuit in a .nac file. `set` overrides its constants, and `data` what it loads.
+
+    With a Dask Client or address as `scheduler`, workers hold the rows of Parquet and .npy files.
+    """
     from nacc.language import load_program
 
     expect("path", path, str | os.PathLike, "the name of a file")
     set, data = by_name("set", set), by_name("data", data)
-    program = load_program(path, set=set, data=data, seed=checked_seed(seed))
-    read = partial(load_program, Path(path).absolute(), set=set)
+    read = partial(load_program, set=set, workers=connect(scheduler))
+    program = read(path, data=data, seed=checked_seed(seed))
+    read = partial(read, Path(path).absolute())
     return _circuit(program, read, set, data)
 
 
@@ -42,6 +48,7 @@ def parse(
     set: Mapping[str, Any] | None = None,
     data: Mapping[str, Replacement] | None = None,
     seed: int = 0,
+    scheduler: Any = None,
     directory: str | os.PathLike[str] = ".",
 ) -> Circuit:
     """The circuit in the text of a .nac file. Its paths are relative to `directory`."""
@@ -49,7 +56,13 @@ def parse(
 
     expect("text", text, str, "the text of a .nac file")
     set, data = by_name("set", set), by_name("data", data)
-    read = partial(parse_program, text, directory=Path(directory).absolute(), set=set)
+    read = partial(
+        parse_program,
+        text,
+        directory=Path(directory).absolute(),
+        set=set,
+        workers=connect(scheduler),
+    )
     return _circuit(read(data=data, seed=checked_seed(seed)), read, set, data)
 
 
@@ -59,11 +72,32 @@ def _circuit(
     constants: Mapping[str, Any],
     data: Mapping[str, Replacement],
 ) -> Circuit:
-    if 0 < sum(node.size for node in program.data.values()) <= _SMALL_DATA:
-        program.fixed_values([program.output, *violations(program)])
-    arrays = dict(zip(data, program.values([program.data[name] for name in data]), strict=True))
+    given = [name for name, value in data.items() if not isinstance(value, str | os.PathLike)]
+    arrays = dict(zip(given, program.values([program.data[name] for name in given]), strict=True))
     settings = {"set": described(constants), "data": described(data)}
     return Circuit.of(program, settings, Reader(read, {}).replaced(data, arrays))
+
+
+def data(
+    name: str,
+    array: Replacement,
+    *,
+    column: Columns = None,
+    columns: Columns = None,
+    drop: Columns = None,
+    scheduler: Any = None,
+) -> Expression:
+    """An array that `with_data` can replace without a new compile. Truth values make a mask.
+
+    A path is read as by the language's `load`, and with a `scheduler` as by `nacc.load`.
+    """
+    if not isinstance(array, str | os.PathLike):
+        if any(each is not None for each in (column, columns, drop, scheduler)):
+            raise NaccError("only a file takes column, columns, drop or scheduler", "Give a path.")
+        return declare.data(name, array)
+    from nacc.language.loading import file_data
+
+    return file_data(name, array, Selection.of(column, columns, drop), connect(scheduler))
 
 
 def from_networkx(graph: Any) -> Circuit:

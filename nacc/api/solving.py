@@ -8,13 +8,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nacc.graph.node import Array, Node
 from nacc.graph.penalty import violations
 from nacc.graph.program import Program
+from nacc.graph.workers import WorkersLostError
 from nacc.solvers.contract import Monitor, Options, Progress, Solution
 from nacc.solvers.validation import resolved
 
@@ -58,15 +61,19 @@ class Run:
                 return solve(self._program, self._options, self._monitor)
         except KeyboardInterrupt:
             return self.unfinished()
+        except WorkersLostError as error:
+            if self._best is None:
+                raise
+            message = f"The solve was stopped, because {error.message}. {error.advice}"
+            return replace(self.unfinished(), message=message)
 
     def unfinished(self) -> Solution:
         program, options, best = self._program, self._options, self._best
         assert options.start is not None
         assert options.delta is not None
         x = best.x if best else options.start.copy()
-        fun = best.fun if best and self._reports_objective else None
-        fun = float(program.values([program.output], x)[0]) if fun is None else fun
-        failures = program.values(violations(program), x)
+        fun = best.fun if best and self._reports_objective else float(self._at(program.output, x))
+        failures = [self._at(each, x).max(initial=0) for each in violations(program)]
         (nfev, nit), seconds = self._counts, time.perf_counter() - self._began
         return Solution(
             x=x,
@@ -82,8 +89,13 @@ class Run:
             nit=nit,
             seconds=seconds,
             history=np.array([[nfev, seconds, fun]]),
-            violation=max((float(each.max(initial=0)) for each in failures), default=0.0),
+            violation=float(np.max(failures, initial=0)),
         )
+
+    def _at(self, node: Node, x: Array) -> Array:
+        """NaN where it would take workers, which may be busy or gone."""
+        is_remote = self._program.holders([node])
+        return np.array(math.nan) if is_remote else self._program.values([node], x)[0]
 
 
 def _ends_solve(callback: Callable[[Progress], bool | None], progress: Progress) -> bool:

@@ -6,6 +6,8 @@ from nacc.certify.refusal import UndecidedError
 from nacc.graph.arrays import AnyArray
 
 WORK_LIMIT = 1_000_000
+# A smaller portion could not settle one tie, so with more pieces than this the limit grows.
+_MOST_PORTIONS = 16
 
 
 class Budget:
@@ -14,6 +16,12 @@ class Budget:
     def __init__(self, interrupt: AnyArray | None = None) -> None:
         self.left = WORK_LIMIT
         self._interrupt = interrupt
+
+    def portion(self, count: int) -> Budget:
+        """A budget of its own for one of `count` pieces, which may then be checked in any order."""
+        portion = Budget(self._interrupt)
+        portion.left = self.left // min(count, _MOST_PORTIONS)
+        return portion
 
     def check_interrupt(self) -> None:
         if self._interrupt is not None and self._interrupt[0]:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nacc.certify import geometry
 from nacc.certify.budget import Budget
-from nacc.certify.circuit import Circuit
 from nacc.certify.form import Certificate, MalformedError, read_certificate
-from nacc.certify.gradients import MeanGradient
+from nacc.certify.gradients import mean_gradient
+from nacc.certify.pieces import Pieces
 from nacc.certify.refusal import UndecidedError
 from nacc.certify.values import enclose_value, worst_violation
 from nacc.graph import penalty
@@ -99,27 +100,30 @@ def _residual_norm(
     program: Program, certificate: Certificate, budget: Budget, threads: int | None
 ) -> tuple[Interval, dict[int, str]]:
     x, points, weights, delta, epsilon, *_ = certificate
-    mean = MeanGradient(program, points, weights, budget, threads)
+    refused = {}
     for at in np.flatnonzero(~geometry.within(x, points, delta)).tolist():
-        mean.refused[at] = f"is farther than delta = {delta:g} from x"
+        refused[at] = f"is farther than delta = {delta:g} from x"
     for at in np.flatnonzero(~geometry.inside_box(program.region, points)).tolist():
-        mean.refused[at] = "lies outside the box"
-    fixed = program.fixed_values([program.output])
+        refused[at] = "lies outside the box"
+    pieces = Pieces(program, program.output)
     faces = geometry.Faces(program.region, x, delta)
     for coarse in (True, False):
-        residual = faces.residual(mean.enclose(fixed, coarse=coarse))
-        if mean.refused:
-            return Interval(0.0, math.inf), mean.refused
+        mean = mean_gradient(pieces, points, weights, refused, budget, threads, coarse=coarse)
+        if refused:
+            return Interval(0.0, math.inf), refused
+        residual = faces.residual(mean)
         upper = float(norm_up(residual.magnitude)) if residual.magnitude.any() else 0.0
         norm = Interval(float(norm_down(residual.clearance)), upper)
         if norm.upper <= epsilon or norm.lower > max(epsilon, norm.upper * (1 - _TIGHT)):
             return norm, {}
-    circuit = Circuit(program, program.output, fixed)
-    if norm.lower <= epsilon and circuit.work * np.count_nonzero(weights) <= budget.left:
+    if norm.lower <= epsilon and pieces.work * np.count_nonzero(weights) <= budget.left:
         from nacc.certify.exact import residual_norm  # Importing flint is slow.
 
         with contextlib.suppress(UndecidedError):
-            lower, upper = residual_norm(circuit, points, weights, faces, budget)
+            exact = partial(
+                residual_norm, points=points, weights=weights, faces=faces, budget=budget
+            )
+            lower, upper = pieces.whole(exact)
             norm = Interval(lower, min(upper, norm.upper))
     return norm, {}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -59,8 +59,7 @@ class Circuit:
 
     @cached_property
     def work(self) -> int:
-        """How many operands one evaluation reads, element by element."""
-        return sum(node.size * reads(node) for node in self.steps)
+        return work_of(self.steps)
 
     def part(self, variable: Variable, points: AnyArray) -> AnyArray:
         """A variable's entries in an array whose last axis runs over the point."""
@@ -134,6 +133,11 @@ def _summed_axes(operand: Node, reader: Node | None) -> Shape:
         return ()
     labels = reader.labels[reader.operands.index(operand)]
     return tuple(axis for axis, label in enumerate(labels) if label not in reader.labels[2])
+
+
+def work_of(nodes: Iterable[Node]) -> int:
+    """How many operands one evaluation reads, element by element."""
+    return sum(node.size * reads(node) for node in nodes if node.varies and node.operands)
 
 
 def reads(node: Node) -> int:

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from nacc.certify.balls import COARSE, FINE, Arithmetic, Ball
 from nacc.certify.budget import Budget
 from nacc.certify.circuit import Circuit
-from nacc.certify.pieces import pieces
+from nacc.certify.pieces import Pieces
 from nacc.certify.refusal import KinkError, UndecidedError
 from nacc.certify.sweep import Sweep
 from nacc.certify.ties import Memory, Ties
 from nacc.graph.arrays import AnyArray
-from nacc.graph.node import Array, Node
-from nacc.graph.program import Program
+from nacc.graph.node import Array
 from nacc.rigorous.intervals import Interval
 from nacc.rigorous.rounding import inflate, relative_error
 
@@ -41,38 +40,66 @@ def _new_tape(circuit: Circuit, point: Array, budget: Budget) -> Tape:
     return Tape(circuit, point, budget)
 
 
-class MeanGradient:
-    """`refused` says, for each point that failed, why. An enclosure holds only if none did."""
+def mean_gradient(
+    pieces: Pieces,
+    points: Array,
+    weights: Array,
+    refused: dict[int, str],
+    budget: Budget,
+    threads: int | None,
+    *,
+    coarse: bool,
+) -> Interval:
+    """Adds to `refused` why each point that fails does so. The enclosure holds only if none does.
 
-    def __init__(
-        self, program: Program, points: Array, weights: Array, budget: Budget, threads: int | None
-    ) -> None:
-        self._program = program
-        self._points = points
+    It starts from one radius for each array if `coarse`, and else from one for each element.
+    """
+    indices = np.setdiff1d(np.arange(len(points)), list(refused))
+    task = _Task(points, weights, indices, budget.portion(len(pieces)), threads, coarse)
+    total = FINE.ball(np.zeros(points.shape[1]))
+    for part, failures, spent in pieces.each(partial(_piece_gradient, task)):
+        total = FINE.add(total, part)
+        refused.update(failures | refused)
+        budget.left = max(0, budget.left - spent)
+    lower, upper = total.interval()
+    known = np.isfinite(total.radius)
+    return Interval(np.where(known, lower, -np.inf), np.where(known, upper, np.inf))
+
+
+class _Task(NamedTuple):
+    """What every piece is asked. Only the points with these `indices` are looked at."""
+
+    points: Array
+    weights: Array
+    indices: AnyArray
+    budget: Budget
+    threads: int | None
+    coarse: bool
+
+
+def _piece_gradient(task: _Task, circuit: Circuit) -> tuple[Ball, dict[int, str], int]:
+    """The piece's mean gradient, the points that it refuses, and the exact work that it spent."""
+    budget = task.budget.portion(1)
+    mean, memory = _Mean(task, budget), Memory(circuit)
+    remaining = mean.coarse_pass(circuit, memory, task.indices) if task.coarse else task.indices
+    for group in _groups(remaining, max(1, circuit.group_size // 2)):
+        mean.fine_group(circuit, memory, group)
+    return mean.total, mean.refused, task.budget.left - budget.left
+
+
+class _Mean:
+    def __init__(self, task: _Task, budget: Budget) -> None:
+        self._points = task.points
+        self._dimension = task.points.shape[1]
         self._budget = budget
-        self._threads = min(threads or os.cpu_count() or 1, _MOST_THREADS)
-        scaled = weights / weights.max()
+        self._threads = min(task.threads or os.cpu_count() or 1, _MOST_THREADS)
+        scaled = task.weights / task.weights.max()
         self._shares = scaled / math.fsum(scaled.tolist())
         self._share_errors = inflate(self._shares * relative_error(5))
-        self._total = FINE.ball(np.zeros(program.dimension))
+        self.total = FINE.ball(np.zeros(self._dimension))
         self.refused: dict[int, str] = {}
 
-    def enclose(self, fixed: Mapping[Node, Array], *, coarse: bool) -> Interval:
-        """Starts from one radius for each array if `coarse`, and else one for each element."""
-        self._total = FINE.ball(np.zeros(self._program.dimension))
-        for piece in pieces(self._program.output, fixed):
-            circuit = Circuit(self._program, piece, fixed)
-            memory = Memory(circuit)
-            remaining = np.setdiff1d(np.arange(len(self._points)), list(self.refused))
-            if coarse:
-                remaining = self._coarse_pass(circuit, memory, remaining)
-            for group in _groups(remaining, max(1, circuit.group_size // 2)):
-                self._fine_group(circuit, memory, group)
-        lower, upper = self._total.interval()
-        known = np.isfinite(self._total.radius)
-        return Interval(np.where(known, lower, -np.inf), np.where(known, upper, np.inf))
-
-    def _coarse_pass(self, circuit: Circuit, memory: Memory, indices: AnyArray) -> AnyArray:
+    def coarse_pass(self, circuit: Circuit, memory: Memory, indices: AnyArray) -> AnyArray:
         """Returns the points left undecided. Groups and their order ignore the thread count."""
         groups = list(_groups(indices, circuit.group_size))
         elements = circuit.elements * min(circuit.group_size, len(indices))
@@ -99,7 +126,7 @@ class MeanGradient:
             except UndecidedError:
                 return None, group
 
-    def _fine_group(self, circuit: Circuit, memory: Memory, group: AnyArray) -> None:
+    def fine_group(self, circuit: Circuit, memory: Memory, group: AnyArray) -> None:
         errors: dict[int, UndecidedError] = {}
         try:
             sweep = Sweep(circuit, FINE, self._points[group])
@@ -113,7 +140,7 @@ class MeanGradient:
         except UndecidedError as error:
             if len(group) > 1:
                 for half in np.array_split(group, 2):
-                    self._fine_group(circuit, memory, half)
+                    self.fine_group(circuit, memory, half)
                 return
             errors = {0: error}
         for at, reason in errors.items():
@@ -130,7 +157,7 @@ class MeanGradient:
             return
         from nacc.certify.exact import float_ends
 
-        ends = np.zeros((2, self._program.dimension))
+        ends = np.zeros((2, self._dimension))
         for coordinate, slope in gradient.items():
             ends[:, coordinate] = float_ends(slope)
         middle = 0.5 * ends[0] + 0.5 * ends[1]
@@ -144,7 +171,7 @@ class MeanGradient:
         """The weighted gradients of the points that have not failed, summed and flat."""
         if failed.all():
             return None
-        middle, radius = np.zeros((2, self._program.dimension))
+        middle, radius = np.zeros((2, self._dimension))
         weights = self._weights(sweep.arithmetic, group, failed)
         for variable, ball in sweep.gradient(weights).items():
             sweep.circuit.part(variable, middle[None])[...] = ball.middle
@@ -154,7 +181,7 @@ class MeanGradient:
     def _add(self, part: Ball | None) -> None:
         self._budget.check_interrupt()
         if part is not None:
-            self._total = FINE.add(self._total, part)
+            self.total = FINE.add(self.total, part)
 
 
 def _groups(indices: AnyArray, size: int) -> Iterator[AnyArray]:

@@ -3,36 +3,107 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
 
+import numpy as np
+
+from nacc.certify.circuit import Circuit, work_of
 from nacc.certify.packing import packed
 from nacc.graph import build, cuts, gates
-from nacc.graph.node import (
-    Array,
-    Concat,
-    Constant,
-    Contract,
-    Map,
-    Node,
-    Reduce,
-    View,
-    circuit_nodes,
-)
+from nacc.graph.cuts import Piece
+from nacc.graph.node import Concat, Constant, Contract, Map, Node, Reduce, View, circuit_nodes
+from nacc.graph.program import Program
+from nacc.graph.remote import Values, row_readers
 from nacc.graph.strides import dense_strides
+from nacc.graph.workers import Share, Subject
+from nacc.rigorous.blas import one_blas_thread
 
+Answer = TypeVar("Answer")
 # The most elements that one array of a piece should hold.
 PIECE_ELEMENTS = 1 << 19
 _MOST_TERMS = 256
 
 
-def pieces(output: Node, fixed: Mapping[Node, Array]) -> Iterator[Node]:
-    """Scalar nodes that add up to `output`. They are made as they are needed."""
-    peaks = _peaks(output)
-    for term, factors in _terms(output, peaks):
-        for piece in _blocks(term, peaks[term], fixed):
-            for factor in factors:
-                piece = Map(gates.MULTIPLY, (piece, factor))
-            yield packed(piece, fixed)
+class _Part(NamedTuple):
+    """Some of the terms of a sum, or all of a scalar, times fixed factors."""
+
+    terms: Piece
+    factors: tuple[Node, ...]
+
+    @property
+    def position(self) -> float:
+        """How far through the rows it lies."""
+        node, axis, start, _ = self.terms
+        return 0.0 if axis is None else start / cuts.work_shape(node)[axis]
+
+    @property
+    def reads_rows(self) -> bool:
+        return bool(row_readers(_leaves([self.terms.node, *self.factors])))
+
+
+class Pieces:
+    """A scalar node in pieces. Each is worked on by itself, and so wherever its rows are."""
+
+    def __init__(self, program: Program, output: Node) -> None:
+        self._program, self._output = program, output
+        if program.holders([output]):
+            self._fixed = Values.with_statistics(_leaves([output]), program.given)
+        else:
+            self._fixed = Values(program.fixed_values([output]))
+        peaks = _peaks(output)
+        parts = [
+            _Part(block, factors)
+            for term, factors in _terms(output, peaks)
+            for block in _blocks(term, peaks[term])
+        ]
+        self._parts = sorted(parts, key=lambda part: part.position)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    @cached_property
+    def work(self) -> int:
+        return work_of(circuit_nodes([self._output]))
+
+    def each(self, function: Callable[[Circuit], Answer]) -> Iterator[Answer]:
+        """The answers for the pieces, in an order that depends on shapes alone."""
+        workers = self._program.holders([self._output])
+        far = [part for part in self._parts if workers and part.reads_rows]
+        answers = {}
+        if workers and far:
+            shares = workers.spread(_answers, Subject((self, function, far)), len(far))
+            answers = dict(zip(far, (each for _, some in shares for each in some), strict=True))
+        for part in self._parts:
+            yield answers[part] if part in answers else function(self._circuit(part))
+
+    def whole(self, function: Callable[[Circuit], Answer]) -> Answer:
+        """The answer for the node as it was written, which needs all the rows in one place."""
+        return self._program.with_all_rows(partial(_whole_answer, function, self._output))
+
+    def _circuit(self, part: _Part) -> Circuit:
+        node = cuts.carved(part.terms, _cut, partial(_leaf, self._fixed))
+        for factor in part.factors:
+            node = Map(gates.MULTIPLY, (node, factor))
+        return Circuit(self._program, packed(node, self._fixed), self._fixed)
+
+
+def _leaves(roots: list[Node]) -> list[Node]:
+    return [node for node in circuit_nodes(roots) if not node.varies]
+
+
+def _answers(
+    subject: tuple[Pieces, Callable[[Circuit], Answer], list[_Part]], share: Share
+) -> list[Answer]:
+    pieces, function, parts = subject
+    with np.errstate(all="ignore"), one_blas_thread():
+        return [function(pieces._circuit(part)) for part in parts[share.start : share.stop]]
+
+
+def _whole_answer(function: Callable[[Circuit], Answer], output: Node, program: Program) -> Answer:
+    with np.errstate(all="ignore"):
+        return function(Circuit(program, output, program.fixed_values([output])))
 
 
 def _peaks(root: Node) -> dict[Node, int]:
@@ -69,7 +140,7 @@ def _terms(output: Node, peaks: dict[Node, int]) -> list[tuple[Node, tuple[Node,
     return terms
 
 
-def _blocks(term: Node, peak: int, fixed: Mapping[Node, Array]) -> Iterator[Node]:
+def _blocks(term: Node, peak: int) -> list[Piece]:
     """A sum or an inner product in blocks of its longest axis, if that makes its arrays smaller."""
     is_sum = isinstance(term, Contract) or (isinstance(term, Reduce) and term.kind == "sum")
     shape = term.operands[0].shape if is_sum else ()
@@ -79,41 +150,29 @@ def _blocks(term: Node, peak: int, fixed: Mapping[Node, Array]) -> Iterator[Node
         axis = shape.index(length)
         while count > 1:
             ends = [length * block // count for block in range(count + 1)]
-            blocks = [cuts.Piece(term, axis, *span) for span in itertools.pairwise(ends)]
-            trial = _block(blocks[-1], fixed)
+            blocks = [Piece(term, axis, *span) for span in itertools.pairwise(ends)]
+            trial = cuts.carved(blocks[-1], _cut, partial(_leaf, None))
             # An array that the cut does not reach would be computed again for each block.
             if _peaks(trial)[trial] * count <= 2 * peak:
-                yield from (_block(block, fixed) for block in blocks)
-                return
+                return blocks
             count //= 2
-    yield term
+    return [Piece(term)]
 
 
-def _block(terms: cuts.Piece, fixed: Mapping[Node, Array]) -> Node:
-    """Pushes a slice of one summed axis down toward the data."""
-    plan: dict[cuts.Piece, tuple[Node, list[cuts.Piece]] | None] = {}
-    pending = [terms]
-    while pending:
-        if (piece := pending.pop()) not in plan:
-            step = plan[piece] = cuts.cut(piece) if _goes_on(piece) else None
-            pending += step[1] if step else []
-    made: dict[cuts.Piece, Node] = {}
-    for piece in sorted(plan, key=lambda piece: piece.node.serial):
-        node, axis, start, stop = piece
-        if step := plan[piece]:
-            made[piece] = cuts.rebuilt(step[0], [made[operand] for operand in step[1]])
-        elif axis is None:
-            made[piece] = node
-        elif node.varies:
-            strides = dense_strides(node.shape)
-            made[piece] = build.view(node, piece.shape, start * strides[axis], strides)
-        else:
-            made[piece] = Constant(fixed[node][(*[slice(None)] * axis, slice(start, stop))])
-    return made[terms]
-
-
-def _goes_on(piece: cuts.Piece) -> bool:
+def _cut(piece: Piece) -> cuts.Cut | None:
     """A cut stops at a joint, where a block could hold only the fixed parts of a varying node."""
     node, axis = piece.node, piece.axis
     is_joint = isinstance(node, Concat) and node.axis == axis
-    return axis is not None and node.varies and bool(node.operands) and not is_joint
+    goes_on = axis is not None and node.varies and node.operands and not is_joint
+    return cuts.cut(piece) if goes_on else None
+
+
+def _leaf(fixed: Values | None, piece: Piece) -> Node:
+    """Without `fixed`, only the shapes are right."""
+    node, axis, start, _ = piece
+    if axis is None:
+        return node
+    if node.varies:
+        strides = dense_strides(node.shape)
+        return build.view(node, piece.shape, start * strides[axis], strides)
+    return cuts.stand_in(piece.shape) if fixed is None else Constant(fixed.piece(piece))

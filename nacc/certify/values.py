@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
-from nacc.certify.balls import FINE, Ball
+from nacc.certify.balls import FINE
 from nacc.certify.budget import Budget
 from nacc.certify.circuit import Circuit
-from nacc.certify.pieces import pieces
+from nacc.certify.pieces import Pieces
 from nacc.certify.refusal import UndecidedError
 from nacc.certify.sweep import Sweep
 from nacc.certify.ties import Memory, Ties, is_root
@@ -33,31 +33,27 @@ def enclose_value(program: Program, node: Node, x: Array, bar: float | None = No
 
     Exact arithmetic steps in where float64 fails, or cannot tell whether the value exceeds `bar`.
     """
-    fixed = program.fixed_values([node])
     if not node.varies:
-        return Interval(float(fixed[node]), float(fixed[node]))
-    lower, upper = -math.inf, math.inf
+        value = float(program.values([node])[0])
+        return Interval(value, value)
+    pieces, lower, upper = Pieces(program, node), -math.inf, math.inf
     with contextlib.suppress(UndecidedError), np.errstate(all="ignore"), one_blas_thread():
-        ends = [_ends(_value(Circuit(program, piece, fixed), x)) for piece in pieces(node, fixed)]
-        lower, upper = map(float, reduce(add, ends))
+        lower, upper = map(float, reduce(add, pieces.each(partial(_enclosure, x=x))))
     if upper - lower == math.inf or (bar is not None and lower <= bar < upper):
-        circuit, budget = Circuit(program, node, fixed), Budget()
-        if circuit.work <= budget.left:
+        budget = Budget()
+        if pieces.work <= budget.left:
             from nacc.certify.exact import value_at  # Importing flint is slow.
 
             with contextlib.suppress(UndecidedError):
-                exact = value_at(circuit, x, budget)
+                exact = pieces.whole(partial(value_at, point=x, budget=budget))
                 lower, upper = max(lower, exact.lower), min(upper, exact.upper)
     return Interval(lower, upper)
 
 
-def _value(circuit: Circuit, x: Array) -> Ball:
+def _enclosure(circuit: Circuit, x: Array) -> Interval:
     sweep = Sweep(circuit, FINE, x[None])
     if any(is_root(node) and branch.doubt is not None for node, branch in sweep.branches.items()):
         Ties(sweep, Memory(circuit)).check_domains()
-    return FINE.finite(sweep.value)
-
-
-def _ends(value: Ball) -> Interval:
+    value = FINE.finite(sweep.value)
     ends = value.interval() if value.radius.any() else (value.middle, value.middle)
     return Interval(*(end.item() for end in ends))

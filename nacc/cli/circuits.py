@@ -25,7 +25,7 @@ _strict_option = click.option(
 )
 
 
-@command("compile")
+@command("compile", spreads=False)
 @_strict_option
 @click.option("-o", "--output", type=PATH, help="Write a Python module, or the emitted stage.")
 @click.option("--emit", type=click.Choice(["nac", "dot", "llvm"]), help="Print this stage.")

@@ -27,10 +27,17 @@ class Invocation:
     seed: int
     threads: int | None
     as_json: bool
+    scheduler: str | None = None
 
     @cached_property
     def circuit(self) -> Circuit:
-        return load(self.source, set=self.constants, data=self.data, seed=self.seed)
+        return load(
+            self.source,
+            set=self.constants,
+            data=self.data,
+            seed=self.seed,
+            scheduler=self.scheduler,
+        )
 
     def check_outputs(self, *outputs: str | None, inputs: Iterable[str] = ()) -> None:
         """Refuses, before any long work, a path that cannot be written or whose file is needed."""
@@ -70,23 +77,29 @@ def pairs_option(*names: str, metavar: str, help: str) -> Callable[[Decorated], 
     return click.option(*names, metavar=metavar, multiple=True, callback=collect, help=help)
 
 
-def command(name: str) -> Callable[[Callable[..., int]], click.Command]:
-    """Makes a command of a function that takes an Invocation, and returns an exit status."""
+def command(name: str, *, spreads: bool = True) -> Callable[[Callable[..., int]], click.Command]:
+    """Makes a command of a function that takes an Invocation, and returns an exit status.
+
+    One that `spreads` takes a scheduler.
+    """
 
     def decorate(function: Callable[..., int]) -> click.Command:
         @functools.wraps(function)
         def invoke(**options: Any) -> int:
-            shared = {key: options.pop(key) for key in Invocation.__dataclass_fields__}
+            shared = {key: options.pop(key, None) for key in Invocation.__dataclass_fields__}
             return function(Invocation(**shared), **options)
 
         made = click.command(name)(click.argument("source", metavar="NET.nac", type=PATH)(invoke))
-        for option in _SHARED_OPTIONS:
+        for option in (*_SHARED_OPTIONS, *[_SCHEDULER_OPTION] * spreads):
             option(made)
         return made
 
     return decorate
 
 
+_SCHEDULER_OPTION = click.option(
+    "--scheduler", metavar="ADDRESS", help="Share the rows and the starts among Dask's workers."
+)
 _SHARED_OPTIONS = (
     pairs_option("--set", "constants", metavar="NAME=VALUE", help="Override a const."),
     pairs_option("--data", metavar="NAME=PATH", help="Replace the file that a data loads."),

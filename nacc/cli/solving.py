@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import click
@@ -102,7 +103,7 @@ def _plan(invocation: Invocation, options: Options) -> int:
 
     if options.method != "pisgd":
         raise NaccError("only pisgd has a plan", "Add --method pisgd.")
-    planned = plan(invocation.circuit.program, options)
+    planned = invocation.circuit.program.with_all_rows(partial(plan, options=options))
     if invocation.as_json:
         out.say_json(planned.as_dict())
     else:

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
+import sys
 from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
 from nacc.codegen import ir
+from nacc.codegen.algebra import Source
 from nacc.codegen.frame import HEADER_WORDS, Field
 from nacc.codegen.layout import LINE, Placement, round_up
-from nacc.codegen.native import Library
-from nacc.codegen.plan import Plan, Step
+from nacc.codegen.native import Library, processor
+from nacc.codegen.plan import Plan, Request, Step, plan_loops
 from nacc.codegen.pool import POOL_WORDS
 from nacc.codegen.python_entry import new_array_address
 from nacc.codegen.runtime import runtime_functions
 from nacc.codegen.statements import WIDTH_SLOT, Base
+from nacc.codegen.tables import plan_tables, suits_tables
 from nacc.graph.arrays import AnyArray
+from nacc.graph.collection import paused_collection
 from nacc.graph.node import Array
 from nacc.graph.program import Program
 
@@ -26,6 +31,9 @@ from nacc.graph.program import Program
 OVERRUN = 16 * LINE
 # A call shorter than this keeps the interpreter's lock, since taking it back can cost far more.
 BRIEF_WORK = 200_000
+# An area this large may span a whole cluster's rows. Linux maps it only if told to reserve nothing.
+_VAST_AREA = 1 << 28
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 class Runtime:
@@ -47,8 +55,10 @@ class Runtime:
 runtime = cache(Runtime)
 
 
-def _area(size: int) -> Array:
-    """Zeros that begin on a cache line."""
+def new_area(size: int) -> Array:
+    """Zeros that begin on a cache line. Only the pages that are written take up memory."""
+    if size > _VAST_AREA:
+        return np.frombuffer(mmap.mmap(-1, 8 * (size + OVERRUN), mmap.MAP_PRIVATE | _NO_RESERVE))
     memory = np.zeros(size + OVERRUN + LINE)
     return memory[-memory.ctypes.data // 8 % LINE :]
 
@@ -60,8 +70,10 @@ class Executable:
         self.plan = plan
         self._library = Library(plan.module)
         self._addresses = dict(runtime().addresses)
-        self.steps = np.array(self._encode(plan.steps), dtype=np.int64)
-        self.value_steps = np.array(self._encode(plan.value_steps), dtype=np.int64)
+        self.steps, self.value_steps = self.encoded(plan.steps), self.encoded(plan.value_steps)
+
+    def encoded(self, steps: Sequence[Step]) -> AnyArray:
+        return np.array(self._encode(steps), dtype=np.int64)
 
     def _encode(self, steps: Sequence[Step]) -> list[int]:
         words = []
@@ -75,27 +87,43 @@ class Executable:
     def bind(self, program: Program) -> Array:
         """The data area for the program's data."""
         plan = self.plan
-        area = _area(plan.sizes[Base.DATA])
+        area = new_area(plan.sizes[Base.DATA])
         for offset, table in plan.tables:
             area[offset : offset + table.size] = table
         values = program.values([source.written for source, _ in plan.data if source.written])
         for (source, placement), value in zip(plan.data, values, strict=True):
-            _lay_out(value, area.view(np.int64) if source.whole else area, placement)
+            lay_out(source, value, area, placement)
         return area
 
 
-def _lay_out(value: Array, area: AnyArray, placement: Placement) -> None:
+def executable_for(program: Program, request: Request) -> Executable:
+    """Made once for all the programs that differ only in their data."""
+    if request not in program.shared:
+        with paused_collection():
+            by_tables = suits_tables(request)
+            plan = (
+                plan_tables(program, request)
+                if by_tables
+                else plan_loops(program, request, processor())
+            )
+        program.shared[request] = Executable(plan)
+    executable: Executable = program.shared[request]
+    return executable
+
+
+def lay_out(source: Source, value: Array, area: AnyArray, placement: Placement) -> None:
+    area = area.view(np.int64) if source.whole else area
     room = area[placement.offset : placement.offset + placement.extent(value.size)]
     if placement.blocking is None:
         room.reshape(value.shape)[...] = value
         return
     rows, length = placement.blocking
-    source = value.reshape(-1, rows, placement.inner)
-    outer, whole = len(source), rows // length
+    slabs = value.reshape(-1, rows, placement.inner)
+    outer, whole = len(slabs), rows // length
     blocks = room.reshape(-1, outer, placement.inner, length)
-    full = source[:, : whole * length].reshape(outer, whole, length, placement.inner)
+    full = slabs[:, : whole * length].reshape(outer, whole, length, placement.inner)
     blocks[:whole] = full.transpose(1, 0, 3, 2)
-    blocks[whole:, :, :, : rows % length] = source[:, whole * length :].transpose(0, 2, 1)
+    blocks[whole:, :, :, : rows % length] = slabs[:, whole * length :].transpose(0, 2, 1)
 
 
 class Frame:
@@ -110,8 +138,8 @@ class Frame:
         plan = executable.plan
         threads = min(threads, plan.chunks)
         scratch_size = round_up(plan.sizes[Base.SCRATCH]) + OVERRUN
-        shared, scratch = _area(plan.sizes[Base.SHARED]), _area(threads * scratch_size)
-        self._owned = (executable, data, shared, scratch)
+        shared, scratch = new_area(plan.sizes[Base.SHARED]), new_area(threads * scratch_size)
+        self._owned, self.shared = (executable, data, scratch), shared
         self.width = shared[WIDTH_SLOT : WIDTH_SLOT + 1]
         self.header = np.zeros(HEADER_WORDS, dtype=np.int64)
         words = {
@@ -130,3 +158,8 @@ class Frame:
         }
         self.header[list(words)] = list(words.values())
         self.context: int = self.header.ctypes.data
+
+    def run(self, steps: AnyArray, point: Array, out: Array) -> None:
+        """Runs these encoded steps, which take the place of the frame's own from now on."""
+        self.header[Field.STEPS] = steps.ctypes.data
+        runtime().oracle(self.context, point.ctypes.data, out.ctypes.data)

@@ -7,45 +7,35 @@ import numbers
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nacc.codegen import native
-from nacc.codegen.executable import Executable, Frame, runtime
-from nacc.codegen.plan import Plan, Request, plan_loops
+from nacc.codegen.executable import Frame, executable_for, runtime
+from nacc.codegen.oracles import Oracle, python_oracle
+from nacc.codegen.plan import Request
 from nacc.codegen.pool import MOST_THREADS
 from nacc.codegen.python_entry import bind_python_entry
-from nacc.codegen.tables import plan_tables, suits_tables
+from nacc.codegen.spread import Driver
 from nacc.errors import NaccError
 from nacc.graph import build
-from nacc.graph.collection import paused_collection
 from nacc.graph.node import Array, Node
 from nacc.graph.program import Program
+from nacc.graph.workers import Workers
 
 _NO_VALUE = build.constant(0.0)
 # Numba code holds these frames by address alone, and may be called at any later time.
 _JITTED_FRAMES: list[Frame] = []
 
 
-class Oracle(NamedTuple):
-    """For `jitted.call_oracle`. `width` holds the softrelu width, and may change between calls."""
-
-    address: int
-    context: int
-    width: Array
-
-
 class _Instance:
     """An executable with its data and settings. Each call in progress has a frame to itself."""
 
     def __init__(self, program: Program, request: Request, smoothing: float, threads: int | None):
-        if request not in program.shared:
-            program.shared[request] = Executable(_plan(program, request))
-        self.executable: Executable = program.shared[request]
+        self.executable = executable_for(program, request)
         self.program = program
         self.smoothing = smoothing
         self.threads = thread_count(threads)
@@ -88,6 +78,42 @@ class _Instance:
         return value
 
 
+class _SpreadInstance:
+    """As `_Instance`, where workers hold the rows. Calls take turns, and go through Python."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        program: Program,
+        request: Request,
+        smoothing: float,
+        threads: int | None,
+    ) -> None:
+        self.executable = executable_for(program, request)
+        self.program = program
+        self.smoothing = smoothing
+        self.out_size = request.out_size
+        self._driver = Driver(
+            workers, program, request, None if threads is None else thread_count(threads)
+        )
+
+    def take_frame(self) -> NoReturn:
+        raise NaccError(
+            "Numba code cannot call a kernel whose rows lie with workers",
+            "Call value_and_grad from Python, or load the circuit without a scheduler.",
+        )
+
+    def oracle(self) -> AbstractContextManager[Oracle]:
+        sizes = (self.program.dimension, self.out_size)
+        return python_oracle(self._driver.call, sizes, self.smoothing)
+
+    def call(self, point: ArrayLike) -> tuple[float, Array]:
+        return self._driver.call(self.program.point(point), self.smoothing)
+
+    def entries(self) -> list[Any]:
+        return [lambda point: self.call(point)[0], self.call]
+
+
 class Kernel:
     """A circuit's value and gradient in machine code. Any number of threads may call it at once.
 
@@ -97,7 +123,7 @@ class Kernel:
     value_and_grad: Callable[[ArrayLike], tuple[float, Array]]
     value: Callable[[ArrayLike], float]
 
-    def __init__(self, instance: _Instance) -> None:
+    def __init__(self, instance: _Instance | _SpreadInstance) -> None:
         self._instance = instance
         self.dimension = instance.program.dimension
         self.smoothing = instance.smoothing
@@ -130,7 +156,7 @@ class Kernel:
 class ValuesKernel:
     """Computes any nodes' values, flat and one after another."""
 
-    def __init__(self, instance: _Instance) -> None:
+    def __init__(self, instance: _Instance | _SpreadInstance) -> None:
         self.size = instance.out_size
         self.oracle = instance.oracle
         _, self._entry = instance.entries()
@@ -151,21 +177,23 @@ def compile_program(
     The gradient covers the first `differentiated` variables, or all of them.
     """
     request = Request(program.output, program.variables[:differentiated], (), _is_soft(smoothing))
-    return Kernel(_Instance(program, request, smoothing, threads))
+    return Kernel(_instance(program, request, smoothing, threads))
 
 
 def compile_values(
     program: Program, nodes: Sequence[Node], smoothing: float = 0.0, threads: int | None = None
 ) -> ValuesKernel:
     request = Request(_NO_VALUE, (), tuple(nodes), _is_soft(smoothing))
-    return ValuesKernel(_Instance(program, request, smoothing, threads))
+    return ValuesKernel(_instance(program, request, smoothing, threads))
 
 
-@paused_collection()
-def _plan(program: Program, request: Request) -> Plan:
-    if suits_tables(request):
-        return plan_tables(program, request)
-    return plan_loops(program, request, native.processor())
+def _instance(
+    program: Program, request: Request, smoothing: float, threads: int | None
+) -> _Instance | _SpreadInstance:
+    # A table of scalar gates takes its few numbers from the workers, and then needs them no more.
+    if (workers := program.holders(request.roots)) and executable_for(program, request).plan.turns:
+        return _SpreadInstance(workers, program, request, smoothing, threads)
+    return _Instance(program, request, smoothing, threads)
 
 
 def _is_soft(smoothing: float) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from nacc.codegen.nest import Address, Nest, place_statement
 from nacc.codegen.recompute import recompute_large_values
 from nacc.codegen.routine import emit_routine
 from nacc.codegen.schedule import Stage, schedule
+from nacc.codegen.shares import SharedStage, data_of, shared_stages
 from nacc.codegen.statements import VALUE_SLOT, WIDTH_SLOT, Base, Buffer, Statement
 from nacc.codegen.tiling import Processor
 from nacc.graph.arrays import AnyArray
@@ -36,6 +37,10 @@ class Request(NamedTuple):
     def out_size(self) -> int:
         return sum(node.size for node in (*self.differentiated, *self.others))
 
+    @property
+    def roots(self) -> list[Node]:
+        return [self.value, *self.others]
+
 
 class Step(NamedTuple):
     """A call of a routine. A stage's `steps` run once for each block."""
@@ -45,11 +50,20 @@ class Step(NamedTuple):
     steps: Sequence[Step] = ()
 
 
+class Turn(NamedTuple):
+    """The driver runs its steps, and then workers run `steps` for each block of the stage."""
+
+    driver_steps: list[Step]
+    stage: SharedStage | None = None
+    steps: Sequence[Step] = ()
+
+
 @dataclass
 class Plan:
     """`value_steps` are the part of `steps` that the value needs, so both give the same bits.
 
     The data area holds each of `data` in its place, and each of `tables` at its offset.
+    Where workers hold rows, `turns` stand for the steps, and the driver holds just `driver_data`.
     """
 
     module: str
@@ -61,6 +75,8 @@ class Plan:
     summary: str
     data: list[tuple[Source, Placement]]
     tables: list[tuple[int, AnyArray]] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    driver_data: list[tuple[Source, Placement]] = field(default_factory=list)
 
 
 def plan_loops(program: Program, request: Request, processor: Processor) -> Plan:
@@ -79,7 +95,7 @@ def plan_loops(program: Program, request: Request, processor: Processor) -> Plan
         if statement.target.buffer in needed:
             needed.update(access.buffer for access in statement.reads())
     value_calls = {each: call for each, call in calls.items() if each.target.buffer in needed}
-    return Plan(
+    plan = Plan(
         module=ir.module([emit_routine(name, nest, processor) for nest, name in names.items()]),
         steps=[step for stage in stages for step in _steps(stage, layout, calls)],
         value_steps=[step for stage in stages for step in _steps(stage, layout, value_calls)],
@@ -89,6 +105,12 @@ def plan_loops(program: Program, request: Request, processor: Processor) -> Plan
         summary=f"{len(calls):,} fused loops in {len(stages):,} stages, {processor.lanes} lanes",
         data=layout.data,
     )
+    if any(root.remote for root in request.roots):
+        shared = shared_stages(stages, layout)
+        plan.turns = _turns(stages, shared, layout, calls)
+        own = (data_of(stage, layout) for stage in stages if stage not in shared)
+        plan.driver_data = list(dict.fromkeys(each for data in own for each in data))
+    return plan
 
 
 def _statements(program: Program, request: Request, value: Buffer) -> list[Statement]:
@@ -123,16 +145,43 @@ def _call(statement: Statement, layout: Layout, names: dict[Nest, str]) -> Step:
 
 
 def _steps(stage: Stage, layout: Layout, calls: dict[Statement, Step]) -> list[Step]:
-    partials = layout.partials.get(stage)
+    before, within = _stage_steps(stage, layout, calls)
+    if (partials := layout.partials.get(stage)) and within:
+        arguments = [layout.blockings[stage.rows].blocks, *partials, 0, partials.chunks]
+        return [*before, Step("stage", arguments, within), Step("combine", partials)]
+    return before + within
+
+
+def _turns(
+    stages: list[Stage],
+    shared: dict[Stage, SharedStage],
+    layout: Layout,
+    calls: dict[Statement, Step],
+) -> list[Turn]:
+    turns: list[Turn] = []
+    steps: list[Step] = []
+    for stage in stages:
+        if stage not in shared:
+            steps += _steps(stage, layout, calls)
+            continue
+        before, within = _stage_steps(stage, layout, calls, shared[stage].kept)
+        turns.append(Turn(steps + before, shared[stage], within))
+        steps = [Step("combine", shared[stage].partials)]
+    return [*turns, Turn(steps)]
+
+
+def _stage_steps(
+    stage: Stage, layout: Layout, calls: dict[Statement, Step], spared: Container[Buffer] = ()
+) -> tuple[list[Step], list[Step]]:
+    """The steps that come first, and those for each block. `spared` buffers are not cleared."""
     before: list[Step] = []
     within: list[Step] = []
     for statement in filter(calls.__contains__, stage.statements):
-        if statement.clears and not (partials and statement.collects):
+        is_partial = stage in layout.partials and statement.collects
+        if statement.clears and not is_partial and statement.target.buffer not in spared:
             placement = layout.place(statement, statement.target)
             extent = round_up(placement.extent(statement.target.buffer.size))
             clear = Step("clear", [placement.base, placement.offset, extent])
             (within if placement.base == Base.SCRATCH else before).append(clear)
         within.append(calls[statement])
-    if partials and within:
-        return [*before, Step("stage", [layout.blockings[stage.rows].blocks, *partials], within)]
-    return before + within
+    return before, within

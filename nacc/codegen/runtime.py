@@ -13,19 +13,20 @@ from nacc.codegen import ir
 from nacc.codegen.arithmetic import maximum
 from nacc.codegen.frame import Field
 from nacc.codegen.ir import DOUBLE, POINTER, WORD, Function, Value, Variable
-from nacc.codegen.layout import LINE
+from nacc.codegen.layout import LINE, Partials
 from nacc.codegen.pool import emit_share, emit_worker
 from nacc.codegen.python_entry import ENTRIES, emit_python_entry
 from nacc.codegen.routine import new_routine
 from nacc.codegen.statements import VALUE_SLOT, Base
 from nacc.codegen.tournament import emit_tournament
 
-STAGE_ARGUMENTS = 5  # The blocks, and then the fields of layout.Partials.
+# The blocks, the fields of layout.Partials, and the first chunk and the end of those to compute.
+STAGE_ARGUMENTS = 7
 _LINE = ir.vector(LINE)
 
 
 def runtime_functions() -> list[Function]:
-    routines = [_clear(), _copy(), _stage(), emit_tournament()]
+    routines = [_clear(), _copy(), _stage(), _combine(), emit_tournament()]
     threading = [_work(), emit_share(), emit_worker()]
     oracles = [_oracle("oracle", Field.STEPS), _oracle("value_oracle", Field.VALUE_STEPS)]
     entries = [emit_python_entry(name) for name in ENTRIES]
@@ -67,15 +68,23 @@ def _copy() -> Function:
 
 
 def _stage() -> Function:
-    """Has the chunks computed, and then combines their partial results in one fixed tree."""
+    """Has the chunks computed, on as many threads as will help."""
     function = new_routine("stage")
     arguments, bases, _ = function.parameters
-    _, chunks, offset, sums, maxima = _words(arguments, STAGE_ARGUMENTS)
+    *_, first, stop = _words(arguments, STAGE_ARGUMENTS)
     job = function.allocate(WORD, 5)
     for number, word in enumerate([arguments, bases, *[function.word(0)] * 3]):
         job.at(number).store(word)
-    helpers = bases.at(Field.THREADS).load().intrinsic("smin", chunks) - 1
+    helpers = bases.at(Field.THREADS).load().intrinsic("smin", stop - first) - 1
     function.call("void", "share", bases.at(Field.POOL).load(POINTER), job, helpers)
+    return function
+
+
+def _combine() -> Function:
+    """Combines the partial results of a stage's chunks in one fixed tree."""
+    function = new_routine("combine")
+    arguments, bases, _ = function.parameters
+    chunks, offset, sums, maxima = _words(arguments, len(Partials._fields))
     partials, size = bases.at(Base.SHARED).load(POINTER).at(offset), sums + maxima
     span = Variable(function.word(1))
     with function.repeat(lambda: span.get() < chunks):
@@ -94,7 +103,7 @@ def _work() -> Function:
     function = Function("work", "void", [POINTER, WORD])
     job, seat = function.parameters
     arguments, common = job.load(POINTER), job.at(1).load(POINTER)
-    blocks, chunks, offset, sums, maxima = _words(arguments, STAGE_ARGUMENTS)
+    blocks, chunks, offset, sums, maxima, first, stop = _words(arguments, STAGE_ARGUMENTS)
     bases = function.allocate(POINTER, len(Base))
     for base in Base:
         bases.at(base).store(common.at(base).load(POINTER))
@@ -102,9 +111,9 @@ def _work() -> Function:
     bases.at(Base.SCRATCH).store(scratch.at(seat * common.at(Field.SCRATCH_SIZE).load()))
     # Seats take chunks from opposite ends, so that each tends to find its rows in its own cache.
     end = seat & 1
-    with function.repeat(lambda: job.at(2).atomic("add", 1) < chunks):
+    with function.repeat(lambda: job.at(2).atomic("add", 1) < stop - first):
         taken = job.at(end + 3).atomic("add", 1)
-        chunk = taken.where(end.equals(0), chunks - 1 - taken)
+        chunk = (first + taken).where(end.equals(0), stop - 1 - taken)
         partial = common.at(Base.SHARED).load(POINTER).at(chunk * (sums + maxima))
         bases.at(Base.PARTIAL).store(partial)
         _fill(partial.at(offset), sums, 0.0)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import re
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,9 @@ from nacc.errors import NaccError
 from nacc.files.numerals import CellError, to_numbers
 from nacc.files.table import Selection, Table
 from nacc.files.text import check_file
+from nacc.graph.arrays import AnyArray
 from nacc.graph.build import check_size, float_array
-from nacc.graph.node import Array
+from nacc.graph.node import Array, Shape
 
 _STORED_BYTES = 16 * limits.STORED_ELEMENTS
 
@@ -38,89 +41,162 @@ def _reading(path: Path) -> Iterator[None]:
         ) from None
 
 
-class NumpyTable(Table):
+class BinaryTable(Table):
+    """Any stretch of its `rows` can be read by itself. `stored_bytes` is its size on disk."""
+
+    rows: int
+    stored_bytes: int
+
+    def shape_of(self, selection: Selection) -> Shape:
+        return (self.rows,) if selection.vector else (self.rows, len(self._positions(selection)))
+
+    def select_rows(self, selection: Selection, span: range) -> Array:
+        matrix = self._read_rows(self._positions(selection), span)
+        return matrix[:, 0] if selection.vector else matrix
+
+    def read(self, positions: list[int]) -> Array:
+        return self._read_rows(positions, range(self.rows))
+
+    @abstractmethod
+    def _read_rows(self, positions: list[int], span: range) -> Array: ...
+
+
+class NumpyTable(BinaryTable):
     """An array of any shape. The columns of a matrix can be chosen by position."""
 
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
-        check_file(path, _STORED_BYTES)
+        self.stored_bytes = check_file(path)
         with _reading(path), np.errstate(all="ignore"):
             # Mapping allocates nothing, refuses pickles and fails if the file is too short.
-            mapped = np.lib.format.open_memmap(path, mode="r")
-            self._array, self._dtype = float_array(mapped), mapped.dtype
-        super().__init__(path, None, self._array.shape[1] if self._array.ndim == 2 else 1)
+            self._mapped = np.lib.format.open_memmap(path, mode="r")
+        shape = self._mapped.shape
+        self.rows = shape[0] if shape else 1
+        super().__init__(path, None, shape[1] if len(shape) == 2 else 1)
+
+    def shape_of(self, selection: Selection) -> Shape:
+        return self._mapped.shape if self._is_all(selection) else super().shape_of(selection)
 
     def select(self, selection: Selection) -> Array:
-        if selection == Selection():
-            return self._finite(self._array)
-        if self._array.ndim not in (1, 2):
+        return self._numbers(self._mapped) if self._is_all(selection) else super().select(selection)
+
+    def select_rows(self, selection: Selection, span: range) -> Array:
+        if self._is_all(selection):
+            return self._numbers(self._mapped[span.start : span.stop], span.start)
+        return super().select_rows(selection, span)
+
+    def _is_all(self, selection: Selection) -> bool:
+        if selection != Selection() and self._mapped.ndim not in (1, 2):
             raise NaccError(
-                f"{self.path} holds an array of shape {self._array.shape}, which has no columns",
+                f"{self.path} holds an array of shape {self._mapped.shape}, which has no columns",
                 "Load all of it, and then index it.",
             )
-        return super().select(selection)
+        return selection == Selection()
 
-    def read(self, positions: list[int]) -> Array:
-        matrix = self._array.reshape(len(self._array), self.width)
-        self._finite(np.where(np.isin(range(self.width), positions), matrix, 0))
-        return matrix[:, positions]
+    def _read_rows(self, positions: list[int], span: range) -> Array:
+        with _reading(self.path):
+            check_size((len(span), len(positions)))
+        matrix = self._mapped[span.start : span.stop].reshape(len(span), self.width)
+        return self._numbers(np.take(matrix, positions, axis=1), span.start, positions)
 
     def _is_boolean(self, position: int) -> bool:
-        return bool(self._dtype.kind == "b")
+        return bool(self._mapped.dtype.kind == "b")
 
-    def _finite(self, array: Array) -> Array:
+    def _numbers(self, stored: AnyArray, first: int = 0, positions: Sequence[int] = ()) -> Array:
+        """`first` and `positions` say which of the file's rows and columns these are."""
+        with _reading(self.path), np.errstate(all="ignore"):
+            array = float_array(stored)
         if not np.isfinite(array).all():
             index = np.argwhere(~np.isfinite(array))[0].tolist()
+            number = array[tuple(index)]
+            index[:1] = [first + row for row in index[:1]]
+            index[1:] = [positions[index[1]]] if positions else index[1:]
             raise NaccError(
-                f"{self.path}, index {index}: {array[tuple(index)]} is not a finite number",
+                f"{self.path}, index {index}: {number} is not a finite number",
                 "Fill in the value, or remove its row.",
             )
         return array
 
 
-class ParquetTable(Table):
+class ParquetTable(BinaryTable):
+    """One file, or a folder of parts, such as Dask and Spark write."""
+
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
         from pyarrow import parquet
 
-        check_file(path, _STORED_BYTES)
-        with _reading(path), path.open("rb") as file:
-            schema = parquet.ParquetFile(file).schema_arrow
-            super().__init__(path, schema.names, len(schema))
-            self._types = [str(kind) for kind in schema.types]
-            # pandas saves an index that has no name as a column with this one.
-            self.row_labels = {
-                at for at, name in enumerate(schema.names) if name.startswith("__index_level_")
-            }
+        self._parts: dict[Path, Any] = {}
+        self.stored_bytes = 0
+        for part in _parts(path) if path.is_dir() else [path]:
+            self.stored_bytes += check_file(part)
+            with _reading(part), part.open("rb") as file:
+                reader = parquet.ParquetFile(file)
+                self._parts[part] = reader.metadata
+                if len(self._parts) == 1:
+                    schema = reader.schema_arrow
+                    super().__init__(path, schema.names, len(schema))
+                    self._types = [str(kind) for kind in schema.types]
+                if reader.schema_arrow.names != schema.names:
+                    raise NaccError(
+                        f"{part} has other columns than {next(iter(self._parts))}",
+                        "Keep the parts of just one table in a folder.",
+                    )
+                if reader.metadata.num_rows != sum(
+                    each.num_rows for each in _groups(reader.metadata)
+                ):
+                    raise ValueError("its counts of rows disagree")
+        self.rows = sum(metadata.num_rows for metadata in self._parts.values())
+        # pandas and Dask save an index that has no name as a column with one of these.
+        unnamed = ("__index_level_", "__null_dask_index__")
+        self.row_labels = {at for at, name in enumerate(schema.names) if name.startswith(unnamed)}
 
-    def read(self, positions: list[int]) -> Array:
+    def _read_rows(self, positions: list[int], span: range) -> Array:
+        if self.rows <= 0:
+            raise NaccError(f"{self.path} has no rows of data", "Save the table again.")
+        with _reading(self.path):
+            check_size((len(span), len(positions)))
+            groups = self._groups_within(span)
+            if sum(group.total_byte_size for *_, group in groups) > _STORED_BYTES:
+                raise NaccError(f"it unpacks to more than the limit of {_STORED_BYTES:,} bytes")
+            blocks = [each for group in groups for each in self._blocks(*group, positions, span)]
+        return np.concatenate(blocks)
+
+    def _groups_within(self, span: range) -> list[tuple[Path, int, int, Any]]:
+        """The part, the number, the first row and the description of each such row group."""
+        found, first = [], 0
+        for part, metadata in self._parts.items():
+            for number, group in enumerate(_groups(metadata)):
+                if first < span.stop and span.start < first + group.num_rows:
+                    found.append((part, number, first, group))
+                first += group.num_rows
+        return found
+
+    def _blocks(
+        self, part: Path, number: int, first: int, group: Any, positions: list[int], span: range
+    ) -> Iterator[Array]:
+        """By batches, memory follows what the file holds and not what it claims."""
         from pyarrow import parquet
 
-        with _reading(self.path), self.path.open("rb") as file:
-            reader = parquet.ParquetFile(file)
-            rows = self._checked_rows(reader.metadata, len(positions))
-            names = [reader.schema_arrow.names[position] for position in positions]
-            blocks: list[Array] = []
-            done = 0
-            # By batches, memory follows what the file holds and not what it claims.
-            for batch in reader.iter_batches(columns=list(dict.fromkeys(names)), use_threads=False):
-                columns = zip(map(batch.column, names), positions, strict=True)
-                blocks.append(np.stack([self._numbers(*each, done) for each in columns], axis=1))
+        assert self.names
+        names, done = [self.names[position] for position in positions], first
+        with part.open("rb") as file:
+            reader = parquet.ParquetFile(file, metadata=self._parts[part])
+            unique = list(dict.fromkeys(names))
+            for batch in reader.iter_batches(
+                row_groups=[number], columns=unique, use_threads=False
+            ):
+                if done >= span.stop:
+                    return
+                skipped = max(0, span.start - done)
+                if (ours := batch[skipped : span.stop - done]).num_rows:
+                    columns = zip(map(ours.column, names), positions, strict=True)
+                    yield np.stack(
+                        [self._numbers(*each, done + skipped) for each in columns], axis=1
+                    )
                 done += batch.num_rows
-            if done != rows:
-                raise ValueError(f"it claims {rows:,} rows and holds {done:,}")
-        return np.concatenate(blocks)
+        if done - first != group.num_rows:
+            raise ValueError(f"it claims {group.num_rows:,} rows and holds {done - first:,}")
 
     def _is_boolean(self, position: int) -> bool:
         return self._types[position] == "bool"
-
-    def _checked_rows(self, metadata: Any, columns: int) -> int:
-        groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
-        rows: int = max(metadata.num_rows, sum(group.num_rows for group in groups))
-        if rows == 0:
-            raise NaccError(f"{self.path} has no rows of data", "Save the table again.")
-        check_size((rows, columns))
-        if sum(group.total_byte_size for group in groups) > _STORED_BYTES:
-            raise NaccError(f"it unpacks to more than the limit of {_STORED_BYTES:,} bytes")
-        return rows
 
     def _numbers(self, column: Any, position: int, done: int) -> Array:
         from pyarrow import types
@@ -133,3 +209,18 @@ class ParquetTable(Table):
             return to_numbers(["" if cell is None else str(cell) for cell in column.to_pylist()])
         except CellError as error:
             raise self.cell_error(done + error.position + 1, position, error) from None
+
+
+def _groups(metadata: Any) -> list[Any]:
+    return [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+
+
+def _parts(folder: Path) -> list[Path]:
+    """In the order of their numbers. Names that begin with _ or . are the writer's own notes."""
+    parts = [part for part in folder.glob("*") if not part.name.startswith(("_", "."))]
+    if not parts or any(part.is_dir() for part in parts):
+        raise NaccError(
+            f"{folder} must hold the parts of a table, and no folders",
+            "Save the table without partitioning it by a column.",
+        )
+    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda run: run[0].zfill(40), part.name))

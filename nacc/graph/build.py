@@ -69,7 +69,8 @@ def constant(value: ArrayLike) -> Constant:
 def finish(node: Node) -> Node:
     """`node`, checked against the limits, or its value if all its operands are constants."""
     if node.shape:
-        check_size(node.shape, limits.STREAMED_ELEMENTS if node.varies else limits.STORED_ELEMENTS)
+        streams = node.varies or node.remote
+        check_size(node.shape, limits.STREAMED_ELEMENTS if streams else limits.STORED_ELEMENTS)
     # A large constant waits until it is needed, as data do, so that building holds no large array.
     if node.varies or node.size > limits.FOLDED_ELEMENTS:
         return node

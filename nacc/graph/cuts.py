@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nacc.graph.arrays import product_axes
-from nacc.graph.node import Concat, Contract, Gather, Map, Node, Reduce, Shape, View
+from nacc.graph.node import (
+    Array,
+    Concat,
+    Contract,
+    Gather,
+    Map,
+    Node,
+    Positions,
+    Reduce,
+    Shape,
+    View,
+)
 from nacc.graph.strides import Affine, dense_strides, substitute, unflatten
 
 
@@ -27,6 +38,16 @@ class Piece(NamedTuple):
         length = self.stop - self.start
         return tuple(length if at == self.axis else n for at, n in enumerate(self.node.shape))
 
+    def of(self, value: Array) -> Array:
+        """This piece of the node's value."""
+        if self.axis is None:
+            return value
+        return value[(*[slice(None)] * self.axis, slice(self.start, self.stop))]
+
+
+# A small node that computes a piece, and the pieces of the operands that it reads.
+Cut = tuple[Node, list[Piece]]
+
 
 def work_shape(node: Node) -> Shape:
     """The node's axes, followed by those that it reduces."""
@@ -42,13 +63,34 @@ def stand_in(shape: Shape) -> Node:
     return Node((), shape)
 
 
-def cut(piece: Piece) -> tuple[Node, list[Piece]]:
-    """A small node that computes the piece, and the pieces of the operands that it reads."""
+def carved(
+    whole: Piece, cutter: Callable[[Piece], Cut | None], leaf: Callable[[Piece], Node]
+) -> Node:
+    """A graph that computes the piece. Where `cutter` gives None, `leaf` supplies the node."""
+    steps: dict[Piece, Cut] = {}
+    made: dict[Piece, Node] = {}
+    pending = [whole]
+    while pending:
+        if (piece := pending.pop()) in steps or piece in made:
+            continue
+        if step := cutter(piece):
+            steps[piece] = step
+            pending += step[1]
+        else:
+            made[piece] = leaf(piece)
+    for piece in sorted(steps, key=lambda piece: piece.node.serial):
+        small, needed = steps[piece]
+        made[piece] = rebuilt(small, [made[operand] for operand in needed])
+    return made[whole]
+
+
+def cut(piece: Piece, *, thinnest: bool = False) -> Cut:
+    """With `thinnest`, a view never asks for all of its operand where a part would do."""
     node, axis, start, stop = piece
+    if isinstance(node, View) and (thinnest or axis is not None):
+        return _cut_view(node, piece, thinnest)
     if axis is None:
         return node, [Piece(operand) for operand in node.operands]
-    if isinstance(node, View):
-        return _cut_view(node, axis, piece)
     if isinstance(node, Concat) and axis == node.axis:
         needed = _overlaps(node, start, stop)
     else:
@@ -83,6 +125,8 @@ def rebuilt(node: Node, operands: Sequence[Node]) -> Node:
         made = Concat(tuple(operands), node.axis)
     elif isinstance(node, View):
         made = View(operands[0], node.shape, node.offset, node.strides)
+    elif isinstance(node, Positions):
+        made = Positions(operands[0], node.lowest, node.length)
     else:
         made = Gather(*operands)
     made.place = node.place
@@ -99,20 +143,24 @@ def _overlaps(node: Concat, start: int, stop: int) -> list[Piece]:
     return pieces
 
 
-def _cut_view(node: View, axis: int, piece: Piece) -> tuple[Node, list[Piece]]:
+def _cut_view(node: View, piece: Piece, thinnest: bool) -> Cut:
     (operand,), shape = node.operands, piece.shape
-    flat = Affine(node.offset + piece.start * node.strides[axis], node.strides)
+    step = 0 if piece.axis is None else node.strides[piece.axis]
+    flat = Affine(node.offset + piece.start * step, node.strides)
     needed = Piece(operand)
-    if node.strides[axis]:
-        narrow, within = _narrowed(operand, flat, shape)
+    if step or (thinnest and operand.size > 1):
+        narrow, within = _narrowed(operand, flat, shape, piece.axis)
         # Reading most of the operand for every block would repeat its work many times over.
-        if 2 * math.prod(narrow.shape) <= operand.size:
+        if thinnest or 2 * math.prod(narrow.shape) <= operand.size:
             needed, flat = narrow, within
     return View(stand_in(needed.shape), shape, *flat), [needed]
 
 
-def _narrowed(operand: Node, flat: Affine, shape: Shape) -> tuple[Piece, Affine]:
-    """The thinnest piece of the operand that holds these positions, and the positions within it."""
+def _narrowed(operand: Node, flat: Affine, shape: Shape, along: int | None) -> tuple[Piece, Affine]:
+    """A thin piece of the operand that holds these positions, and the positions within it.
+
+    It moves with the axis `along`, so that the blocks of that axis do not all ask for one piece.
+    """
     indices = unflatten(flat, shape, operand.shape)
     if indices is None:
         axis = next(at for at, length in enumerate(operand.shape) if length > 1)
@@ -122,8 +170,10 @@ def _narrowed(operand: Node, flat: Affine, shape: Shape) -> tuple[Piece, Affine]
             flat.offset - first * step, flat.strides
         )
     spans = [index.span(shape) for index in indices]
+    moving = [at for at, index in enumerate(indices) if along is not None and index.strides[along]]
     axis = min(
-        range(len(spans)), key=lambda at: (spans[at][1] + 1 - spans[at][0]) / operand.shape[at]
+        moving or range(len(spans)),
+        key=lambda at: (spans[at][1] + 1 - spans[at][0]) / operand.shape[at],
     )
     piece = Piece(operand, axis, spans[axis][0], spans[axis][1] + 1)
     strides = dense_strides(piece.shape)

@@ -40,7 +40,7 @@ def _declarer(role: Role) -> Any:
             first = Draw(start.distribution, *parameters)
         elif start is not None:
             first = _fitted(start, lengths)
-        return Expression(Variable(_checked_name(name), role, lengths, box, first))
+        return Expression(Variable(checked_name(name), role, lengths, box, first))
 
     declare.__name__ = declare.__qualname__ = role
     return declare
@@ -61,7 +61,7 @@ def uniform(lower: Operand = 0.0, upper: Operand = 1.0) -> Draw:
 
 def data(name: str, array: ArrayLike) -> Expression:
     """An array that `with_data` can replace without a new compile. Truth values make a mask."""
-    node = Data(_checked_name(name), finite_data(name, array))
+    node = Data(checked_name(name), finite_data(name, array))
     return Expression(node, boolean=np.asarray(array).dtype == bool)
 
 
@@ -76,7 +76,7 @@ def finite_data(name: str, array: ArrayLike) -> Array:
     return value
 
 
-def _checked_name(name: str) -> str:
+def checked_name(name: str) -> str:
     if not isinstance(name, str) or not name:
         raise NaccError(f"a name must be some text, not {name!r}", 'Write, say, input("x", 3).')
     return name

@@ -10,6 +10,7 @@ import numpy as np
 
 from nacc.errors import NaccError
 from nacc.graph.arrays import rearrange
+from nacc.graph.cuts import Piece, cut, stand_in, work_shape
 from nacc.graph.node import (
     Array,
     Concat,
@@ -22,10 +23,14 @@ from nacc.graph.node import (
     Nonzero,
     Positions,
     Reduce,
+    RemoteData,
     Shape,
     View,
     ordered,
 )
+
+# A longer axis is reduced in blocks, which workers can take in any order and get the same bits.
+SHORTEST_BLOCK, _LONGEST_BLOCK, _USUAL_BLOCKS = 1 << 12, 1 << 18, 256
 
 
 def evaluate(roots: Sequence[Node], given: Mapping[Node, Array] | None = None) -> list[Array]:
@@ -55,6 +60,8 @@ def evaluate(roots: Sequence[Node], given: Mapping[Node, Array] | None = None) -
 
 def compute(node: Node, operands: Sequence[Array]) -> Array:
     """One node's value from those of its operands."""
+    if isinstance(node, RemoteData):
+        return node.rows.read(0, node.shape[0])
     if isinstance(node, Constant | Data):
         return node.value
     if isinstance(node, View | Concat | Gather):
@@ -63,6 +70,8 @@ def compute(node: Node, operands: Sequence[Array]) -> Array:
         return _checked_positions(node, operands[0])
     if isinstance(node, Nonzero):
         return _nonzero(node, operands[0])
+    if blocks := reduced_blocks(node):
+        return combine(node, [_block_value(block, operands) for block in blocks])
     with np.errstate(all="ignore"):
         value = np.asarray(_arithmetic(node, operands), dtype=np.float64)
     # Infinities that the user wrote may pass, since a box can use them.
@@ -79,9 +88,41 @@ def compute(node: Node, operands: Sequence[Array]) -> Array:
     return value
 
 
+def blocks_along(node: Node, axis: int) -> list[Piece]:
+    """The blocks of one axis of `work_shape`, or none if it is short."""
+    length = work_shape(node)[axis]
+    step = min(max(SHORTEST_BLOCK, -(-length // _USUAL_BLOCKS)), _LONGEST_BLOCK)
+    starts = range(0, length, step) if length > step else ()
+    return [Piece(node, axis, start, min(start + step, length)) for start in starts]
+
+
+def reduced_blocks(node: Node) -> list[Piece]:
+    """The blocks of the longest axis that the node reduces, if it has a long one."""
+    if not isinstance(node, Reduce | Contract):
+        return []
+    lengths = work_shape(node)
+    reduced = range(len(node.shape), len(lengths))
+    return blocks_along(node, max(reduced, key=lengths.__getitem__)) if reduced else []
+
+
+def combine(node: Node, parts: Sequence[Array]) -> Array:
+    """The node's value from those of its `reduced_blocks`."""
+    stacked = np.stack(parts)
+    last = Reduce(node.kind if isinstance(node, Reduce) else "sum", stand_in(stacked.shape), (0,))
+    last.place = node.place
+    return compute(last, [stacked])
+
+
+def _block_value(block: Piece, operands: Sequence[Array]) -> Array:
+    small, needed = cut(block)
+    return compute(small, [piece.of(value) for piece, value in zip(needed, operands, strict=True)])
+
+
 def _arithmetic(node: Node, operands: Sequence[Array]) -> Any:
     if isinstance(node, Map):
         return node.gate.evaluate(*operands)
+    # NumPy's order of summing follows the layout in memory, which a block need not share.
+    operands = [np.asarray(operand, order="C") for operand in operands]
     if isinstance(node, Contract):
         # Unlike BLAS, einsum sums in the same order at any thread count.
         return np.einsum("{},{}->{}".format(*node.labels), *operands)

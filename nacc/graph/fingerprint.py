@@ -9,7 +9,8 @@ of declaration. The fingerprint is two SHA-256 digests in hexadecimal, joined by
 
 1. of the output's digest; for each variable "v" and the digests of it, its lower bound and its
    upper bound; and for each constraint "=" or "<" and the digest of its excess;
-2. of the elements of the data that are read, in the same order and encoding as above.
+2. of the elements of the data that are read, in the same order and encoding as above. An array of
+   over 4,096 rows gives instead the digest of each 4,096 in turn, so that workers can share it.
 
 Names, roles, starts, seeds and source places stay out, as do values that the function never reads.
 """
@@ -22,6 +23,7 @@ from typing import Any
 
 import numpy as np
 
+from nacc.graph.cuts import Piece
 from nacc.graph.node import (
     Array,
     Concat,
@@ -36,7 +38,10 @@ from nacc.graph.node import (
     ordered,
 )
 from nacc.graph.program import Program
+from nacc.graph.remote import Values
+from nacc.graph.workers import Share, Subject
 
+_HASHED_ROWS = 4096
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -67,7 +72,7 @@ def elements(array: Array) -> memoryview:
 
 def defining_nodes(program: Program) -> list[Node]:
     """All that the output, the box and the constraints read, operands first."""
-    roots = [program.output, *(constraint.excess.node for constraint in program.constraints)]
+    roots = program.roots
     for variable in program.variables:
         roots += [variable, variable.lower, variable.upper]
     return ordered(roots, stop=program.given.__contains__)
@@ -96,9 +101,28 @@ def fingerprint(program: Program) -> str:
         function.update(digests[variable.lower] + digests[variable.upper])
     for constraint in program.constraints:
         function.update((b"=" if constraint.equality else b"<") + digests[constraint.excess.node])
-    for array in program.values(data):
-        values.update(elements(array))
+    for node in data:
+        values.update(_contents(program, node))
     return f"{function.hexdigest()}-{values.hexdigest()}"
+
+
+def _contents(program: Program, node: Node) -> bytes | memoryview:
+    if not node.shape or node.shape[0] <= _HASHED_ROWS:
+        return elements(program.values([node])[0])
+    blocks = -(-node.shape[0] // _HASHED_ROWS)
+    if workers := program.holders([node]):
+        answers = workers.spread(_digests, Subject((Values(), node)), blocks)
+        return b"".join(digests for _, digests in answers)
+    return _digests((Values({node: program.values([node])[0]}), node), Share(0, blocks, 1))
+
+
+def _digests(subject: tuple[Values, Node], share: Share) -> bytes:
+    values, node = subject
+    first, end = share.start * _HASHED_ROWS, min(share.stop * _HASHED_ROWS, node.shape[0])
+    values.read_ahead(Piece(node, 0, first, end))
+    starts = range(first, end, _HASHED_ROWS)
+    blocks = (values.piece(Piece(node, 0, at, min(at + _HASHED_ROWS, end))) for at in starts)
+    return b"".join(hashlib.sha256(elements(block)).digest() for block in blocks)
 
 
 def same_function(first: str, second: str) -> bool:

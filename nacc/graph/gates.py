@@ -25,6 +25,9 @@ class Gate:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return named, (self.name,)
+
 
 def _sigmoid(z: Any) -> Any:
     decay = np.exp(-np.abs(z))
@@ -58,7 +61,10 @@ LESS_EQUAL = Gate("<=", 2, "fixed", np.less_equal)
 EQUAL = Gate("==", 2, "fixed", np.equal)
 NOT_EQUAL = Gate("!=", 2, "fixed", np.not_equal)
 
+_BY_NAME = {gate.name: gate for gate in list(globals().values()) if isinstance(gate, Gate)}
 # The gates that may depend on variables, for which every pass needs a rule.
-VARYING_GATES = tuple(
-    gate for gate in list(globals().values()) if isinstance(gate, Gate) and gate.kind != "fixed"
-)
+VARYING_GATES = tuple(gate for gate in _BY_NAME.values() if gate.kind != "fixed")
+
+
+def named(name: str) -> Gate:
+    return _BY_NAME[name]

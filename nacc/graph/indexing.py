@@ -11,8 +11,8 @@ import numpy as np
 
 from nacc.errors import NaccError
 from nacc.graph import build, gates
-from nacc.graph.evaluate import evaluate
 from nacc.graph.node import Node, Nonzero, View
+from nacc.graph.remote import gather
 from nacc.graph.strides import dense_strides
 
 
@@ -93,7 +93,7 @@ def _flat_positions(key: Node | Mask, lengths: tuple[int, ...]) -> Node:
         return build.positions(key, lengths[0], wrap=True)
     if key.node.shape != lengths:
         raise NaccError(f"a mask of shape {key.node.shape} does not fit axes of lengths {lengths}")
-    count = int(np.count_nonzero(evaluate([key.node])[0]))
+    count = int(np.count_nonzero(gather([key.node])[0]))
     return build.finish(Nonzero(key.node, count))
 
 

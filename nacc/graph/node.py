@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from nacc.errors import current_place
 from nacc.graph.gates import Gate
+from nacc.graph.workers import Rows
 
 Array = NDArray[np.float64]
 Shape = tuple[int, ...]
@@ -24,10 +25,19 @@ Role = Literal["input", "bias"]
 _serials = itertools.count()
 
 
-class Node:
-    """`varies` says that it depends on a variable; a node that does not is called fixed."""
+def skip_serials(last: int) -> None:
+    """Makes new nodes sort after those that came from another process."""
+    gap = max(0, last - next(_serials))
+    next(itertools.islice(_serials, gap, None))
 
-    __slots__ = ("operands", "place", "serial", "shape", "varies")
+
+class Node:
+    """`varies` says that it depends on a variable; a node that does not is called fixed.
+
+    `remote` says that it depends on `RemoteData`.
+    """
+
+    __slots__ = ("operands", "place", "remote", "serial", "shape", "varies")
 
     def __init__(self, operands: tuple[Node, ...], shape: Shape) -> None:
         self.operands = operands
@@ -35,11 +45,12 @@ class Node:
         self.place = current_place.get()
         # Operands exist before their users, so sorting by serial is a topological sort.
         self.serial = next(_serials)
-        self.varies = False
+        self.varies = self.remote = False
         for operand in operands:
             if operand.varies:
                 self.varies = True
-                break
+            if operand.remote:
+                self.remote = True
 
     @property
     def size(self) -> int:
@@ -66,6 +77,18 @@ class Data(Node):
         super().__init__((), value.shape)
         self.name = name
         self.value = value
+
+
+class RemoteData(Data):
+    """Data that stay in their file, and so have `rows` in place of a value."""
+
+    __slots__ = ("rows",)
+
+    def __init__(self, name: str, rows: Rows) -> None:
+        Node.__init__(self, (), rows.shape)
+        self.remote = True
+        self.name = name
+        self.rows = rows
 
 
 class Draw(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nacc.errors import NaccError
-from nacc.graph import build
+from nacc.graph import build, remote
 from nacc.graph.declare import finite_data
-from nacc.graph.evaluate import evaluate
 from nacc.graph.expression import Constraint, Expression, Operand, as_expression
 from nacc.graph.node import Array, Constant, Data, Draw, Node, Variable, circuit_nodes, ordered
+from nacc.graph.workers import Line, Workers
 
 Declared = TypeVar("Declared", Variable, Data)
+Answer = TypeVar("Answer")
 
 
 class Region(NamedTuple):
@@ -42,6 +43,7 @@ class Program:
 
     `given` holds arrays that stand in for data nodes, and `shared` is one dictionary for all the
     programs that differ only in data or seed, where passes keep what depends on structure alone.
+    `notes` is like it, but for what a front end knew and no pass could work out again.
     """
 
     output: Node
@@ -52,6 +54,27 @@ class Program:
     given: Mapping[Node, Array] = field(default_factory=dict)
     seed: int = 0
     shared: dict[Any, Any] = field(default_factory=dict)
+    notes: dict[Any, Any] = field(default_factory=dict)
+    workers: Workers | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The region goes along, since a worker would read all the rows for a box of data."""
+        return {**vars(self), "region": self.region, "shared": {}}
+
+    def holders(self, roots: Iterable[Node] | None = None) -> Workers | None:
+        """The workers that hold rows under the roots, or under the output and the constraints."""
+        return remote.holders(self.roots if roots is None else roots, self.given)
+
+    def with_all_rows(self, function: Callable[[Program], Answer]) -> Answer:
+        """Calls a pass that cannot share rows out: on one worker, if workers hold them."""
+        if workers := self.holders(self.data.values()):
+            answer: Answer = workers.run_each(_apply, self, [function])[0]
+            return answer
+        return function(self)
+
+    @property
+    def roots(self) -> list[Node]:
+        return [self.output, *(constraint.excess.node for constraint in self.constraints)]
 
     @cached_property
     def offsets(self) -> dict[Variable, int]:
@@ -76,8 +99,8 @@ class Program:
     def values(self, nodes: Sequence[Node], point: Array | None = None) -> list[Array]:
         """The values of fixed nodes under the bound data, or of any nodes at a point."""
         if point is None:
-            return evaluate(nodes, self.given)
-        return evaluate(
+            return remote.gather(nodes, self.given)
+        return remote.gather(
             nodes, {**self.given, **dict(zip(self.variables, self.split(point), strict=True))}
         )
 
@@ -158,6 +181,10 @@ class Program:
             if is_normal:
                 return first + second * generator.standard_normal(variable.shape)
             return first + (second - first) * generator.random(variable.shape)
+
+
+def _apply(program: Program, function: Callable[[Program], Answer], line: Line) -> Answer:
+    return function(program)
 
 
 def make_program(

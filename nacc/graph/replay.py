@@ -15,10 +15,10 @@ import numpy as np
 from nacc.errors import NaccError, current_place
 from nacc.graph import build, functions
 from nacc.graph.expression import Constraint, Expression, elementwise
-from nacc.graph.node import Array, Data, Draw, Node, Variable, ordered
+from nacc.graph.node import Array, Data, Draw, Node, RemoteData, Variable, ordered
 from nacc.graph.program import Program, make_program
 
-# The key in Program.shared of what has taken the place of each leaf, over all rebuilds.
+# The key in Program.notes of what has taken the place of each leaf, over all rebuilds.
 _SUCCESSORS = "successors"
 # Here a length such as len(X) is a number to compute with. Elsewhere it gives a shape.
 _ARITHMETIC = (
@@ -58,7 +58,7 @@ def _inputs(expression: Expression) -> list[Expression]:
     return found
 
 
-def _history(roots: Iterable[Expression], stop: Callable[[Expression], bool]) -> list[Expression]:
+def history(roots: Iterable[Expression], stop: Callable[[Expression], bool]) -> list[Expression]:
     """The roots and all that went into them, inputs first. The walk ends where `stop` holds.
 
     Dictionaries are keyed by `id`, since `==` between expressions builds a constraint.
@@ -101,7 +101,7 @@ def _following(roots: Sequence[Expression], leaves: dict[Node, Expression]) -> l
             return Expression(leaf.node, boolean=True) if expression.boolean else leaf
         return fresh.get(id(expression), expression)
 
-    for expression in _history(roots, lambda each: each.node in leaves):
+    for expression in history(roots, lambda each: each.node in leaves):
         changed = any(current(each) is not each for each in _inputs(expression))
         if changed and expression.node not in leaves:
             fresh[id(expression)] = _repeat(expression, current)
@@ -115,10 +115,14 @@ def rebuild(
 ) -> tuple[Program, Expression]:
     """The program and its objective, as they would have been built on these arrays."""
     # All the data are declared anew, since a fingerprint depends on their order.
-    leaves = {
-        node: _stand_in(name, arrays.get(name, program.values([node])[0]))
-        for name, node in program.data.items()
-    }
+    leaves: dict[Node, Expression] = {}
+    for name, node in program.data.items():
+        if isinstance(node, RemoteData) and name not in arrays and node not in program.given:
+            leaves[node] = Expression(RemoteData(name, node.rows))
+        else:
+            leaves[node] = _stand_in(
+                name, arrays[name] if name in arrays else program.values([node])[0]
+            )
     for variable in program.variables:
         if isinstance(variable.start, Draw) and leaves.keys() & ordered(variable.start[1:]):
             raise NaccError(
@@ -133,19 +137,19 @@ def rebuild(
     ]
     names = dict(zip(program.names, rest[len(excesses) :], strict=True))
     rebuilt = make_program(objective, constraints, names, program.seed)
-    earlier = program.shared.get(_SUCCESSORS, {})
+    earlier = program.notes.get(_SUCCESSORS, {})
     later = {old: leaves.get(new.node, new) for old, new in earlier.items()}
-    rebuilt.shared[_SUCCESSORS] = later | leaves
+    rebuilt.notes[_SUCCESSORS] = later | leaves
     by_name = {variable.name: variable for variable in rebuilt.variables}
     variables = tuple(by_name[each.name] for each in program.variables)
-    return replace(rebuilt, variables=variables), objective
+    return replace(rebuilt, variables=variables, workers=program.workers), objective
 
 
 def updated(program: Program, expression: Expression) -> Expression:
     """An expression that was written before `program` was rebuilt, over the data it has now."""
-    if _SUCCESSORS not in program.shared:
+    if _SUCCESSORS not in program.notes:
         return expression
-    return _following([expression], dict(program.shared[_SUCCESSORS]))[0]
+    return _following([expression], dict(program.notes[_SUCCESSORS]))[0]
 
 
 class _Trace(NamedTuple):
@@ -180,7 +184,7 @@ class Prediction:
                 "Ask for a value that is computed row by row. To change a setting or a statistic "
                 "of the data, use --data or with_data.",
             )
-        self._steps = _history([target], self._is_end)
+        self._steps = history([target], self._is_end)
         self.needed = [
             self._names[node]
             for node in dict.fromkeys(step.node for step in self._steps)
@@ -194,7 +198,7 @@ class Prediction:
         self._leaves = leaves
         self._traces: dict[int, _Trace] = {}
         failures: dict[int, NaccError] = {}
-        for expression in _history([self._target], lambda each: each.node in leaves):
+        for expression in history([self._target], lambda each: each.node in leaves):
             failed = [failures[id(each)] for each in _inputs(expression) if id(each) in failures]
             try:
                 if failed:
@@ -212,9 +216,7 @@ class Prediction:
         """None for an expression that keeps its training value."""
         node = expression.node
         if node in self._leaves:
-            (array,) = self._program.values([node])
-            doubled = np.concatenate([array, array]) if array.ndim else array
-            return _Trace(_stand_in(self._names[node], doubled), has_rows=bool(array.ndim))
+            return _Trace(self._doubled(node), has_rows=bool(node.shape))
         traces = self._traces_of_inputs(expression)
         if not traces or isinstance(node, Variable):
             return None
@@ -227,6 +229,12 @@ class Prediction:
             return None
         is_statistic = not node.varies and any(trace.has_rows for trace in traces.values())
         return None if is_statistic else _Trace(result, has_rows=False)
+
+    def _doubled(self, leaf: Node) -> Expression:
+        if self._program.holders([leaf]):
+            return Expression(build.concat([leaf, leaf], 0))
+        (array,) = self._program.values([leaf])
+        return _stand_in(self._names[leaf], np.concatenate([array, array]) if array.ndim else array)
 
     def _traces_of_inputs(self, expression: Expression) -> dict[int, _Trace]:
         keys = map(id, _inputs(expression))

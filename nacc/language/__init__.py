@@ -13,6 +13,7 @@ from nacc.errors import current_place
 from nacc.files.text import local_path, read_text
 from nacc.graph.collection import paused_collection
 from nacc.graph.program import Program
+from nacc.graph.workers import Workers
 from nacc.language import advice
 from nacc.language.interpreter import Interpreter
 from nacc.language.loading import Loader, files_read, read_replacements
@@ -28,12 +29,15 @@ def load_program(
     set: Mapping[str, Any] | None = None,
     data: Mapping[str, Any] | None = None,
     seed: int = 0,
+    workers: Workers | None = None,
 ) -> Program:
     """The program in a file, whose `load` calls are relative to it. See `parse_program`."""
     file = local_path(path)
     text = read_text(file, limits.SOURCE_BYTES)
     name = os.fspath(path)
-    return parse_program(text, name=name, directory=file.parent, set=set, data=data, seed=seed)
+    return parse_program(
+        text, name=name, directory=file.parent, set=set, data=data, seed=seed, workers=workers
+    )
 
 
 def parse_program(
@@ -44,6 +48,7 @@ def parse_program(
     set: Mapping[str, Any] | None = None,
     data: Mapping[str, Any] | None = None,
     seed: int = 0,
+    workers: Workers | None = None,
 ) -> Program:
     """`set` overrides constants by numbers, arrays or text, and `data` by arrays or paths."""
     replacements = data or {}
@@ -53,7 +58,7 @@ def parse_program(
         # The further loads of a statement, X.2 and so on, are known only once it has run.
         declared = [each.name for each in module.statements if each.kind == "data"]
         advice.check_known((each.split(".")[0] for each in replacements), declared, "data")
-        loader = Loader(module, Path(directory or ""), replacements)
+        loader = Loader(module, Path(directory or ""), replacements, workers and workers.renewed())
         program = Interpreter(module, loader).program(seed)
         current_place.set(None)
         advice.check_known(replacements, program.data, "data")

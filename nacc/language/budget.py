@@ -85,10 +85,10 @@ class Budget:
         return terms, depth
 
     def hold(self, node: Node) -> None:
-        """Counts a variable, or a fixed array. A view holds nothing of its own."""
+        """Counts a variable, or a fixed array. Views and remote rows take no room here."""
         while isinstance(node, View):
             node = node.operands[0]
-        if node in self._held:
+        if node in self._held or node.remote:
             return
         self._held.add(node)
         kind = type(node) if isinstance(node, Variable | Constant) else Node

@@ -60,7 +60,9 @@ class Interpreter:
         except NaccError as error:
             self._machine.suggest_axis(error, [output])
             raise
-        program = replace(program, data={**self._data, **program.data})
+        program = replace(
+            program, data={**self._data, **program.data}, workers=self._loader.workers
+        )
         self._loader.record(program)
         self._check_values(program)
         return program
@@ -68,9 +70,9 @@ class Interpreter:
     def _check_values(self, program: Program) -> None:
         """An empty box, or a value that is not finite, is the file's fault: report it now."""
         _ = program.region
-        if self._machine.budget.has_pending_values:
-            excesses = (constraint.excess.node for constraint in program.constraints)
-            program.fixed_values([program.output, *excesses])
+        # Workers report what is wrong with their rows when they come to read them.
+        if self._machine.budget.has_pending_values and not program.holders():
+            program.fixed_values(program.roots)
 
     def _execute(self, statements: Sequence[Statement]) -> None:
         for statement in statements:

@@ -11,14 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nacc.errors import NaccError
+from nacc.files.rows import remote_rows
 from nacc.files.table import Selection, Table, folded
 from nacc.files.tables import is_table, open_table, read_array
 from nacc.files.text import local_path
 from nacc.graph import declare, functions
 from nacc.graph.evaluate import evaluate
 from nacc.graph.expression import Expression, as_expression
-from nacc.graph.node import Array, Data, Node, Shape, ordered
+from nacc.graph.node import Array, Data, Node, RemoteData, Shape, ordered
 from nacc.graph.program import Program
+from nacc.graph.workers import Workers
 from nacc.language import advice
 from nacc.language.syntax import Module
 from nacc.language.values import Numeric
@@ -34,9 +36,19 @@ class Load(NamedTuple):
 
 
 class Loader:
-    """Reads the files of one program. `replacements` maps names of data to arrays or paths."""
+    """Reads the files of one program. `replacements` maps names of data to arrays or paths.
 
-    def __init__(self, module: Module, directory: Path, replacements: Mapping[str, Any]) -> None:
+    With `workers`, the rows of long binary files are left for them to read.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        directory: Path,
+        replacements: Mapping[str, Any],
+        workers: Workers | None,
+    ) -> None:
+        self.workers = workers
         self._directory = directory
         self._replacements = replacements
         self._tables: dict[Path, Table] = {}
@@ -91,14 +103,13 @@ class Loader:
             return self._constants[key]
         if key not in self._own:
             name = f"{self._declaring}.{len(self._own) + 1}" if self._own else self._declaring
-            array, self._loads[name] = self._read(name, load, shown)
-            self._own[key] = declare.data(name, array)
+            self._own[key], self._loads[name] = self._read(name, load, shown)
         return self._own[key]
 
-    def _read(self, name: str, load: Load, shown: Path) -> tuple[Any, Load]:
+    def _read(self, name: str, load: Load, shown: Path) -> tuple[Expression, Load]:
         if name in self._replacements and not _is_path(self._replacements[name]):
             load = load._replace(names=self._original_names(load, shown))
-            return _in_order(self._replacements[name], load), load
+            return declare.data(name, _in_order(self._replacements[name], load)), load
         if name in self._replacements and load.file not in self._redirects:
             raise NaccError(
                 f"the file that {name} loads is not known in time to replace it",
@@ -111,7 +122,7 @@ class Loader:
         if names and any(table.has(each) for each in names):
             selection = selection.by_names(names)
         done = Load(load.file, selection, _absolute(table.path), table.names_of(selection))
-        return _chosen(table, selection), done
+        return _table_data(name, table, selection, self.workers), done
 
     def _original_names(self, load: Load, shown: Path) -> tuple[str, ...] | None:
         """A file that is replaced need not be there, or be sound."""
@@ -134,13 +145,13 @@ class Loader:
 
     def record(self, program: Program) -> None:
         """Leaves with the program what the functions below need."""
-        program.shared[Load] = self._loads
-        program.shared[Loader] = list(dict.fromkeys([*self._files, *map(_absolute, self._tables)]))
+        program.notes[Load] = self._loads
+        program.notes[Loader] = list(dict.fromkeys([*self._files, *map(_absolute, self._tables)]))
 
 
 def files_read(program: Program) -> list[Path]:
     """Every file that the program's text names, and those that took their places."""
-    return list(program.shared.get(Loader, ()))
+    return list(program.notes.get(Loader, ()))
 
 
 def read_replacements(
@@ -151,7 +162,7 @@ def read_replacements(
     A path replaces the file for all the data that load it, with columns matched by name.
     """
     advice.check_known(replacements, program.data, "data")
-    loads: dict[str, Load] = program.shared.get(Load, {})
+    loads: dict[str, Load] = program.notes.get(Load, {})
     redirects = _redirects(replacements, {name: [load.file] for name, load in loads.items()})
     tables: dict[Path, Table] = {}
     arrays = {}
@@ -173,7 +184,7 @@ def read_replacements(
 
 def load_call(program: Program, name: str) -> str | None:
     """A call that loads the data `name` from any folder, if there is one."""
-    load: Load | None = program.shared.get(Load, {}).get(name)
+    load: Load | None = program.notes.get(Load, {}).get(name)
     if load is None or load.read is None:
         return None
     keep, drop, vector = load.selection
@@ -182,6 +193,23 @@ def load_call(program: Program, name: str) -> str | None:
     call = f"load({load.read.as_posix()!r}{choice * bool(columns)})"
     # The language has no escapes, and takes typographic quotes for plain ones.
     return None if re.search(r"[\\\u2018-\u201e]", call) else call
+
+
+def file_data(
+    name: str, path: str | os.PathLike[str], selection: Selection, workers: Workers | None
+) -> Expression:
+    """Data for a circuit that is built in Python."""
+    return _table_data(name, open_table(local_path(path), selection.names), selection, workers)
+
+
+def _table_data(
+    name: str, table: Table, selection: Selection, workers: Workers | None
+) -> Expression:
+    if rows := remote_rows(table, selection, workers):
+        return Expression(
+            RemoteData(declare.checked_name(name), rows), boolean=table.holds_truths(selection)
+        )
+    return declare.data(name, _chosen(table, selection))
 
 
 def _chosen(table: Table, selection: Selection) -> Any:

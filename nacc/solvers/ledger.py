@@ -38,6 +38,10 @@ class Ledger:
     def calls_left(self) -> float:
         return (self.options.max_calls or math.inf) - self.calls
 
+    @property
+    def seconds_left(self) -> float:
+        return max(1e-9, (self.options.time_limit or math.inf) - self.seconds)
+
     def ending(self) -> Status | None:
         """Why no more work may start, if that is so."""
         if self.interrupted or self.monitor.interrupt[0]:
@@ -54,13 +58,16 @@ class Ledger:
         if options.max_calls is not None:
             options = replace(options, max_calls=max(1, math.ceil(share * self.calls_left)))
         if options.time_limit is not None:
-            options = replace(options, time_limit=max(1e-9, share * (options.time_limit - began)))
+            options = replace(options, time_limit=share * self.seconds_left)
         monitor = replace(
             self.monitor,
             callback=self._in_totals(self.monitor.callback),
             progress=self._in_totals(self.monitor.progress),
         )
-        solution = method(program, options, monitor)
+        return self.enter(method(program, options, monitor), began)
+
+    def enter(self, solution: Solution, began: float) -> Solution:
+        """Counts a run that began at that many seconds."""
         self.history.append(solution.history.reshape(-1, 3) + np.array([self.calls, began, 0]))
         self.calls += solution.nfev
         self.iterations += solution.nit

@@ -11,7 +11,7 @@ from nacc.certify import check_certificate, enclose_value, packing, pieces
 from nacc.certify.budget import Budget
 from nacc.certify.circuit import Circuit
 from nacc.certify.exact import float_ends
-from nacc.certify.gradients import MeanGradient
+from nacc.certify.gradients import mean_gradient
 from nacc.certify.tape import Tape
 from nacc.graph import declare, functions
 from nacc.graph.program import make_program
@@ -22,10 +22,12 @@ from tests.oracles.random_circuits import random_point, random_program
 
 def enclosure(program, points, weights, *, coarse):
     """None if a point is refused."""
-    mean = MeanGradient(program, np.array(points), np.array(weights), Budget(), 1)
+    parts, refused = pieces.Pieces(program, program.output), {}
     with np.errstate(all="ignore"):
-        ends = mean.enclose(program.fixed_values([program.output]), coarse=coarse)
-    return None if mean.refused else ends
+        ends = mean_gradient(
+            parts, np.array(points), np.array(weights), refused, Budget(), 1, coarse=coarse
+        )
+    return None if refused else ends
 
 
 def holds(ends, exact):
@@ -104,9 +106,7 @@ def test_pieces_add_up_to_the_function(monkeypatch):
     for seed in range(20):
         program = random_program(seed, rows=11, longest=4, steps=4)
         points, weights = sample(program, seed)
-        split += (
-            len(list(pieces.pieces(program.output, program.fixed_values([program.output])))) > 3
-        )
+        split += len(pieces.Pieces(program, program.output)) > 3
         ends = enclosure(program, points, weights, coarse=True)
         assert holds(ends, exact_mean(program, points, weights)), seed
         lower, upper = enclose_value(program, program.output, points[0])

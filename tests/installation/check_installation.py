@@ -30,13 +30,13 @@ class Installation(NamedTuple):
     environment: Path
     folder: Path
 
-    def run(self, program, *arguments, status=0, folder=None):
+    def run(self, program, *arguments, status=0):
         # PYTHONPATH could lend the checkout, and a hook's GIT_DIR would misdirect pip's clone.
         variables = without(("PYTHON", "GIT_")) | {
             "NACC_CACHE_DIR": str(self.environment / "cache"),
         }
         command = [self.environment / "bin" / program, *arguments]
-        return run(*command, status=status, cwd=folder or self.folder, env=variables)
+        return run(*command, status=status, cwd=self.folder, env=variables)
 
 
 def without(prefixes):
@@ -113,7 +113,7 @@ def test_an_example_is_certified_verified_and_reported(installed):
     assert "<svg" in page
 
 
-def test_a_missing_extra_names_the_command_that_installs_it(installed, repository):
+def test_a_missing_extra_names_the_command_that_installs_it(installed):
     network = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 17]>
         magnitude (float[1] x) => (float[1] y) { y = Abs(x) }""")
@@ -128,6 +128,5 @@ def test_a_missing_extra_names_the_command_that_installs_it(installed, repositor
     # nacc is on no index, so its name there would be somebody else's package.
     assert not requirement.lower().startswith("nacc")
 
-    folder = repository if "in a clone" in message else installed.folder
-    installed.run("pip", "install", "--no-compile", requirement, folder=folder)
+    installed.run("pip", "install", "--no-compile", requirement)
     assert json.loads(installed.run("nacc", "eval", "net.nac", "--json").stdout)["value"] == 3

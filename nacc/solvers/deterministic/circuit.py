@@ -10,7 +10,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from nacc.codegen.kernel import Oracle, compile_program
+from nacc.codegen.kernel import compile_program
+from nacc.codegen.oracles import Oracle, raise_waiting
 from nacc.errors import NaccError
 from nacc.graph.gates import ABS, MULTIPLY
 from nacc.graph.node import Array, Contract, Map, Node, Reduce, circuit_nodes
@@ -55,6 +56,7 @@ def minimize_program(program: Program, options: Options, monitor: Monitor) -> So
             smooth=partial(oracle, structure.softened, 1.0) if structure.softened else None,
             has_products=structure.has_products,
             check=partial(_check, replace(program, constraints=()), options, monitor),
+            after_call=raise_waiting if program.holders([program.output]) else None,
         )
         run = Run(objective, start, options, monitor, began)
         if not run.begin():
@@ -64,7 +66,8 @@ def minimize_program(program: Program, options: Options, monitor: Monitor) -> So
             )
         if options.method != "goldstein":
             return run.finish(minimize_auto)
-        return run.finish(partial(minimize_goldstein, width=_proven_width(program, delta, epsilon)))
+        width = program.with_all_rows(partial(_proven_width, delta=delta, epsilon=epsilon))
+        return run.finish(partial(minimize_goldstein, width=width))
 
 
 def _proven_width(program: Program, delta: float, epsilon: float) -> float | None:

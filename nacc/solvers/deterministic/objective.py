@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nacc.codegen.kernel import Oracle
+from nacc.codegen.oracles import Oracle
 from nacc.graph.node import Array
 
 

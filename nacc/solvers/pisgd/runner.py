@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from nacc.codegen.kernel import Oracle, compile_program
+from nacc.codegen.kernel import compile_program
+from nacc.codegen.oracles import Oracle
 from nacc.errors import NaccError
 from nacc.graph.node import Array
 from nacc.graph.program import Program

@@ -1,0 +1,22 @@
+"""Workers on a Dask cluster. docs/clusters.md says what runs where."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nacc.errors import NaccError
+from nacc.graph.workers import Workers
+
+
+def connect(scheduler: Any) -> Workers | None:
+    """`scheduler` is a Dask Client, a cluster or an address, or None for this machine alone."""
+    if scheduler is None:
+        return None
+    try:
+        from nacc.cluster.driver import DaskWorkers, client_of
+    except ModuleNotFoundError as error:
+        raise NaccError(
+            f"a scheduler needs the dask extra ({error})",
+            'Install it with pip install "distributed>=2025.1".',
+        ) from None
+    return DaskWorkers(client_of(scheduler))

@@ -1,0 +1,237 @@
+"""The driver's side: shares work out among Dask's workers, and starts afresh when one is lost.
+
+Calls go to actors, since a round of tasks through the scheduler takes several times as long.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import pickle
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+from distributed import Client, Event, KilledWorker, Queue, wait
+from distributed.deploy import Cluster
+
+from nacc.cluster.holder import Holder, opened, run_task
+from nacc.errors import NaccError
+from nacc.graph.pickling import dumps
+from nacc.graph.workers import Answer, Share, Subject, WorkersLostError
+
+_SECONDS_TO_CONNECT, _SECONDS_TO_WAIT_FOR_WORKERS, _SECONDS_BETWEEN_LOOKS = 10, 60, 0.1
+# Work that has killed a worker this often in a row, as by using up its memory, always will.
+_ATTEMPTS = 4
+
+
+def client_of(scheduler: Any) -> Client:
+    if isinstance(scheduler, Client):
+        return scheduler
+    if not isinstance(scheduler, str | Cluster):
+        raise NaccError(f"a scheduler must be an address or a Dask Client, not {scheduler!r}")
+    try:
+        return Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise NaccError(
+            f"cannot reach a Dask scheduler at {scheduler}: {error}",
+            "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786.",
+        ) from None
+
+
+class _LostError(Exception):
+    """A worker has gone, with all that it held."""
+
+
+class _Seat(NamedTuple):
+    """`future` made the actor, and fails if its worker is lost. `sent` are the subjects it has."""
+
+    future: Any
+    actor: Any
+    threads: int
+    sent: set[int]
+
+
+class DaskWorkers:
+    """`nacc.graph.workers.Workers` says what the methods do."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._seats: list[_Seat] = []
+        self._tokens: weakref.WeakKeyDictionary[Subject, int] = weakref.WeakKeyDictionary()
+        self._serials = itertools.count()
+        self._lock = threading.RLock()
+        self._is_acting = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def renewed(self) -> DaskWorkers:
+        return DaskWorkers(self._client)
+
+    def slots(self) -> int:
+        with self._reaching():
+            return sum(self._threads().values())
+
+    def together(self, action: Callable[[], Answer]) -> Answer:
+        with self._lock:
+            if self._is_acting:
+                return action()
+            self._is_acting = True
+            try:
+                for _ in range(_ATTEMPTS):
+                    with contextlib.suppress(_LostError):
+                        self._seats = self._seats or self._new_seats()
+                        return action()
+                    self._seats = []
+            finally:
+                self._is_acting = False
+        raise _dying()
+
+    def spread(
+        self,
+        function: Callable[..., Answer],
+        subject: Subject,
+        count: int,
+        arguments: Callable[[Share], Sequence[object]] = lambda share: (),
+    ) -> list[tuple[Share, Answer]]:
+        return self.together(lambda: self._spread(function, subject, count, arguments))
+
+    def _spread(
+        self,
+        function: Callable[..., Answer],
+        subject: Subject,
+        count: int,
+        arguments: Callable[[Share], Sequence[object]],
+    ) -> list[tuple[Share, Answer]]:
+        serial, seats = next(self._serials), self._seats
+        token = self._tokens.setdefault(subject, serial)
+        living = set(self._tokens.values())
+        ends = [round(count * at / len(seats)) for at in range(len(seats) + 1)]
+        shares = [
+            (seat, Share(start, stop, seat.threads))
+            for seat, (start, stop) in zip(seats, itertools.pairwise(ends), strict=True)
+            if start < stop
+        ]
+        value = dumps(subject.value) if any(token not in seat.sent for seat, _ in shares) else None
+        calls = []
+        for seat, share in shares:
+            request = (serial, living, token, value, function, (share, *arguments(share)))
+            try:
+                calls.append(seat.actor.answer(pickle.dumps(request, pickle.HIGHEST_PROTOCOL)))
+            except RuntimeError:  # This is how Dask refuses a call to an actor that it has lost.
+                raise _LostError from None
+        replies = [self._result(call) for call in calls]
+        answers = [
+            (share, opened(reply)) for (_, share), reply in zip(shares, replies, strict=True)
+        ]
+        for seat, _ in shares:
+            seat.sent.intersection_update(living)
+            seat.sent.add(token)
+        return answers
+
+    def _result(self, call: Any) -> Any:
+        """Dask may never answer a call to a dead worker, but it does fail the actor's future."""
+        while True:
+            try:
+                return call.result(_SECONDS_BETWEEN_LOOKS)
+            except TimeoutError:
+                if any(seat.future.status != "finished" for seat in self._seats):
+                    raise _LostError from None
+            except (OSError, RuntimeError):
+                raise _LostError from None
+
+    def _new_seats(self) -> list[_Seat]:
+        client = self._client
+        # An actor talks through whichever client is current when it arrives.
+        with self._reaching(), client.as_current():
+            threads = self._threads()
+            futures = [
+                client.submit(Holder, actor=True, workers=[address], pure=False)
+                for address in threads
+            ]
+            while not _are_done(futures):
+                if not threads.keys() <= client.nthreads().keys():
+                    raise _LostError
+            if any(future.status != "finished" for future in futures):
+                raise _LostError
+            pairs = zip(futures, threads.values(), strict=True)
+            return [_Seat(future, future.result(), count, set()) for future, count in pairs]
+
+    def _threads(self) -> dict[str, int]:
+        """The workers' addresses and threads, once there is a worker and all have this nacc."""
+        try:
+            self._client.wait_for_workers(1, _SECONDS_TO_WAIT_FOR_WORKERS)
+        except TimeoutError:
+            raise WorkersLostError(
+                f"the scheduler has had no worker for {_SECONDS_TO_WAIT_FOR_WORKERS} s",
+                "Start some with `dask worker ADDRESS`.",
+            ) from None
+        releases = self._client.run(version, "nacc", on_error="return")
+        for address, release in releases.items():
+            if release != version("nacc") and not isinstance(release, OSError):
+                raise NaccError(
+                    f"the worker {address} does not have nacc {version('nacc')}: {release}",
+                    "Install the same nacc for the scheduler and every worker.",
+                )
+        return dict(sorted(self._client.nthreads().items()))
+
+    def run_each(
+        self,
+        function: Callable[..., Answer],
+        subject: object,
+        arguments: Sequence[object],
+        listener: Callable[[list[Any]], bool] = lambda news: False,
+    ) -> list[Answer]:
+        client, name = self._client, f"nacc-{uuid.uuid4().hex}"
+        message = dumps((function, subject, arguments))
+        with self._reaching():
+            self._threads()
+            news, stop = Queue(name, client), Event(name, client)
+            # As a task of its own, the message crosses the scheduler once, and can be sent again.
+            held = client.submit(bytes, message, key=name)
+            numbers = range(len(arguments))
+            futures = [client.submit(run_task, held, at, name, key=(name, at)) for at in numbers]
+            try:
+                while not _are_done(futures):
+                    if listener([pickle.loads(each) for each in news.get(batch=True)]):
+                        stop.set()
+                replies = client.gather(futures)
+            except BaseException:
+                # Dask cannot cancel a task that is running.
+                stop.set()
+                client.cancel(futures)
+                raise
+            finally:
+                news.close()
+        return [opened(reply) for reply in replies]
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            if self._client.status != "running":
+                raise OSError("its client is closed")
+            yield
+        except KilledWorker:
+            raise _dying() from None
+        except (OSError, CancelledError) as error:
+            raise WorkersLostError(
+                f"the scheduler is out of reach: {error}", "Check that it still runs."
+            ) from None
+
+
+def _are_done(futures: list[Any]) -> bool:
+    """Waits a moment for them."""
+    with contextlib.suppress(TimeoutError):
+        wait(futures, _SECONDS_BETWEEN_LOOKS)
+    return all(future.done() for future in futures)
+
+
+def _dying() -> WorkersLostError:
+    return WorkersLostError(
+        "workers keep dying", "Look in their logs. If they run out of memory, add workers."
+    )

@@ -1,0 +1,76 @@
+"""The worker's side: an actor that keeps rows and kernels between calls, and tasks that do not.
+
+Messages are nacc's own pickles, so that Dask only carries bytes, and so that an exception from
+Dask always means a fault of the cluster.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import pickle
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from distributed import Event, Queue
+
+from nacc.files.rows import FileRows, held_rows
+from nacc.graph.pickling import dumps
+
+
+class Holder:
+    def __init__(self) -> None:
+        self._context = contextvars.Context()
+        rows: dict[Any, FileRows] = {}
+        self._context.run(held_rows.set, rows)
+        self._subjects: dict[int, Any] = {}
+        self._latest = -1
+
+    def answer(self, message: bytes) -> bytes:
+        return self._context.run(_reply, self._answer, message)
+
+    def _answer(self, message: bytes) -> Any:
+        serial, living, token, subject, function, arguments = pickle.loads(message)
+        # A request that the driver gave up on may arrive late, and must not disturb a newer one.
+        if serial < self._latest:
+            return None
+        self._latest = serial
+        self._subjects = {key: kept for key, kept in self._subjects.items() if key in living}
+        if subject is not None:
+            self._subjects[token] = pickle.loads(subject)
+        return function(self._subjects[token], *arguments)
+
+
+class _Line:
+    def __init__(self, name: str) -> None:
+        self._news, self._stop = Queue(name), Event(name)
+
+    def report(self, news: object) -> bool:
+        self._news.put(dumps(news))
+        return bool(self._stop.is_set())
+
+
+def run_task(message: bytes, number: int, name: str) -> bytes:
+    """`name` is that of the queue for its news, and of the event that stops it."""
+
+    def run(message: bytes) -> Any:
+        function, subject, arguments = pickle.loads(message)
+        return function(subject, arguments[number], _Line(name))
+
+    return _reply(run, message)
+
+
+def _reply(function: Callable[[bytes], Any], message: bytes) -> bytes:
+    try:
+        return dumps((function(message), None))
+    except Exception as error:
+        error.add_note(f"On a worker:\n{''.join(traceback.format_tb(error.__traceback__))}")
+        return dumps((None, error))
+
+
+def opened(reply: bytes) -> Any:
+    """A worker's answer. Raises what the worker raised."""
+    answer, error = pickle.loads(reply)
+    if error:
+        raise error
+    return answer

@@ -1,0 +1,149 @@
+"""Marks the stages of a plan that workers run, and what must pass between them and the driver.
+
+Every process makes the same plan, so a place in memory means the same to all. Workers compute the
+very chunks that threads would, and the driver combines those in the same tree.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from numpy.lib.stride_tricks import as_strided
+
+from nacc.codegen.algebra import Source
+from nacc.codegen.layout import Blocking, Layout, Partials, Placement
+from nacc.codegen.schedule import Stage
+from nacc.codegen.statements import Access, Base, Buffer, Statement
+from nacc.graph.evaluate import SHORTEST_BLOCK
+from nacc.graph.node import Array, Shape
+from nacc.graph.remote import row_readers
+
+
+class Stretch(NamedTuple):
+    """Strided memory. Each block has `unit` indices of `axis`, or all of it if that is None."""
+
+    base: Base
+    offset: int
+    shape: Shape
+    strides: Shape
+    axis: int | None = None
+    unit: int = 1
+
+    def of(self, areas: Mapping[Base, Array], blocks: range) -> Array:
+        strides = [8 * stride for stride in self.strides]
+        whole = as_strided(areas[self.base][self.offset :], self.shape, strides)
+        if self.axis is None:
+            return whole
+        ours = slice(blocks.start * self.unit, blocks.stop * self.unit)
+        return whole[(*[slice(None)] * self.axis, ours)]
+
+
+class SharedStage(NamedTuple):
+    """Its rows divide into `units`, each of which is whole chunks in every stage over those rows.
+
+    `kept` are the values by row that never leave their worker.
+    """
+
+    blocking: Blocking
+    units: int
+    partials: Partials
+    data: list[tuple[Source, Placement]]
+    kept: set[Buffer]
+    cleared: list[Stretch]
+    imports: list[Stretch]
+    exports: list[Stretch]
+
+    def blocks(self, start: int, stop: int) -> range:
+        """The blocks of these units."""
+        return range(*(unit * self.blocking.blocks // self.units for unit in (start, stop)))
+
+
+def shared_stages(stages: Sequence[Stage], layout: Layout) -> dict[Stage, SharedStage]:
+    """The stages that read many remote rows, and the others over those rows."""
+    sources = (source.written for source, _ in layout.data if source.written)
+    readers = row_readers([node for node in sources if node.size > SHORTEST_BLOCK])
+    reading = [
+        s for s in stages if any(source.written in readers for source, _ in data_of(s, layout))
+    ]
+    lengths = {stage.rows for stage in reading if stage in layout.partials}
+    partials = {
+        stage: layout.partials.get(stage, Partials(1, 0, 0, 0))
+        for stage in stages
+        if stage in reading or stage.rows in lengths
+    }
+    units: dict[int, int] = {}
+    users: dict[Buffer, set[Stage]] = defaultdict(set)
+    for stage in stages:
+        for statement in stage.statements:
+            for access in (*statement.reads(), statement.target):
+                users[access.buffer].add(stage)
+    for stage, each in partials.items():
+        units[stage.rows] = min(each.chunks, units.get(stage.rows, each.chunks))
+    for_workers = {buffer for buffer, using in users.items() if using <= partials.keys()}
+    return {
+        stage: _shared(stage, layout, units[stage.rows], each, for_workers)
+        for stage, each in partials.items()
+    }
+
+
+def data_of(stage: Stage, layout: Layout) -> list[tuple[Source, Placement]]:
+    """The data that the stage reads, each in its place."""
+    found = {
+        (source, layout.place(statement, access)): None
+        for statement in stage.statements
+        for access in statement.reads()
+        if (source := access.buffer.source)
+    }
+    return list(found)
+
+
+def _shared(
+    stage: Stage, layout: Layout, units: int, partials: Partials, for_workers: set[Buffer]
+) -> SharedStage:
+    blocking = layout.blockings[stage.rows]
+    shared = SharedStage(blocking, units, partials, data_of(stage, layout), set(), [], [], [])
+    for statement in stage.statements:
+        target = statement.target
+        for access in (*statement.reads(), target):
+            placement, is_written = layout.place(statement, access), access is target
+            is_partial = is_written and statement.collects and blocking.blocks > 1
+            if placement.base in (Base.DATA, Base.SCRATCH) or is_partial:
+                continue
+            stretch = _read(statement, access, placement, blocking)
+            if placement.blocking and access.buffer in for_workers:
+                shared.kept.add(access.buffer)
+                shared.cleared.extend([stretch] * (is_written and statement.clears))
+                continue
+            if (statement.adds or not is_written) and stretch not in shared.imports:
+                shared.imports.append(stretch)
+            if is_written:
+                is_known = stretch.axis is not None or target.rows
+                shared.exports.append(
+                    stretch if is_known else _written(statement, placement, blocking)
+                )
+    return shared
+
+
+def _read(
+    statement: Statement, access: Access, placement: Placement, blocking: Blocking
+) -> Stretch:
+    """The rows of a buffer that each block touches, or else all of it."""
+    base, offset, size = placement.base, placement.offset, access.buffer.size
+    if placement.blocking:
+        step = placement.block_stride
+        return Stretch(base, offset, (blocking.blocks, step), (step, 1), 0)
+    if alignment := statement.alignment(access, statement.lane):
+        slab = blocking.rows * alignment.inner
+        shape = (size // slab, blocking.rows, alignment.inner)
+        return Stretch(base, offset, shape, (slab, alignment.inner, 1), 1, blocking.length)
+    return Stretch(base, offset, (size,), (1,))
+
+
+def _written(statement: Statement, placement: Placement, blocking: Blocking) -> Stretch:
+    """Just the elements that the statement writes, since other workers write the rest."""
+    offset, strides = statement.target.position
+    shape = tuple(n if stride else 1 for n, stride in zip(statement.lengths, strides, strict=True))
+    lane = None if statement.collects else statement.lane
+    return Stretch(placement.base, placement.offset + offset, shape, strides, lane, blocking.length)

@@ -1,0 +1,156 @@
+"""Runs a kernel on a cluster: workers take the stages over their rows, and the driver the rest."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+
+from nacc.codegen.algebra import Source
+from nacc.codegen.executable import Executable, Frame, executable_for, lay_out, new_area
+from nacc.codegen.layout import Blocking, Placement
+from nacc.codegen.plan import Request, Step
+from nacc.codegen.shares import SharedStage
+from nacc.codegen.statements import VALUE_SLOT, WIDTH_SLOT, Base
+from nacc.graph.arrays import AnyArray
+from nacc.graph.build import simple_view
+from nacc.graph.cuts import Piece
+from nacc.graph.node import Array, Node
+from nacc.graph.program import Program
+from nacc.graph.remote import Values
+from nacc.graph.strides import dense_strides
+from nacc.graph.workers import Share, Subject, Workers
+
+# A worker computes this many elements of its data at a time, to keep temporary arrays small.
+_BOUND_AT_ONCE = 1 << 18
+
+
+class _Memory:
+    """A whole kernel's areas. Pages of rows that belong to others are never touched, nor held."""
+
+    def __init__(self, executable: Executable, dimension: int, out_size: int, threads: int) -> None:
+        self.executable = executable
+        self.data = new_area(executable.plan.sizes[Base.DATA])
+        self.frame = Frame(executable, self.data, (dimension, out_size), threads)
+        self.areas = {
+            Base.POINT: new_area(dimension),
+            Base.OUT: new_area(out_size),
+            Base.SHARED: self.frame.shared,
+        }
+
+    def run(self, steps: AnyArray) -> None:
+        self.frame.run(steps, self.areas[Base.POINT], self.areas[Base.OUT])
+
+    def partials(self, stage: SharedStage, share: Share) -> Array:
+        chunks, offset, sums, maxima = stage.partials
+        first, end = (unit * chunks // stage.units * (sums + maxima) for unit in share[:2])
+        return self.frame.shared[offset + first : offset + end]
+
+
+class Driver:
+    """`threads` holds for each worker too. Without it, a worker uses as many as it was given."""
+
+    def __init__(
+        self, workers: Workers, program: Program, request: Request, threads: int | None
+    ) -> None:
+        executable = executable_for(program, request)
+        self._workers, self._plan = workers, executable.plan
+        self._sizes = program.dimension, request.out_size
+        self._memory = _Memory(executable, *self._sizes, threads=1)
+        values = Values.with_statistics([_node(each) for each, _ in self._plan.data], program.given)
+        for source, placement in self._plan.driver_data:
+            lay_out(source, values.gathered(_node(source)), self._memory.data, placement)
+        self._steps = [executable.encoded(turn.driver_steps) for turn in self._plan.turns]
+        self._subject = Subject(_Worker(program, request, values, threads))
+
+    def call(self, point: Array, width: float) -> tuple[float, Array]:
+        return self._workers.together(partial(self._call, point, width))
+
+    def _call(self, point: Array, width: float) -> tuple[float, Array]:
+        memory, (dimension, out_size) = self._memory, self._sizes
+        memory.areas[Base.POINT][:dimension] = point
+        memory.frame.shared[WIDTH_SLOT] = width
+        for number, turn in enumerate(self._plan.turns):
+            memory.run(self._steps[number])
+            if turn.stage:
+                self._exchange(number, turn.stage)
+        return float(memory.frame.shared[VALUE_SLOT]), memory.areas[Base.OUT][:out_size].copy()
+
+    def _exchange(self, number: int, stage: SharedStage) -> None:
+        areas = self._memory.areas
+
+        def arguments(share: Share) -> tuple[int, list[Array]]:
+            return number, [each.of(areas, stage.blocks(*share[:2])) for each in stage.imports]
+
+        answers = self._workers.spread(_Worker.take_turn, self._subject, stage.units, arguments)
+        for share, (partials, exports) in answers:
+            self._memory.partials(stage, share)[:] = partials
+            for stretch, array in zip(stage.exports, exports, strict=True):
+                stretch.of(areas, stage.blocks(*share[:2]))[...] = array
+
+
+class _Worker:
+    """It is made by the driver, and compiles and reads its rows once it is where they are."""
+
+    def __init__(
+        self, program: Program, request: Request, values: Values, threads: int | None
+    ) -> None:
+        self._program, self._request, self._values = program, request, values
+        self._threads = threads
+        self._steps: dict[int, AnyArray] = {}
+        self._bound: set[Placement] = set()
+
+    @cached_property
+    def _memory(self) -> _Memory:
+        executable = executable_for(self._program, self._request)
+        sizes = self._program.dimension, self._request.out_size
+        return _Memory(executable, *sizes, threads=self._threads or 1)
+
+    def take_turn(
+        self, share: Share, number: int, imports: list[Array]
+    ) -> tuple[Array, list[Array]]:
+        """The partial sums of its chunks, and what else it wrote that others need."""
+        self._threads = self._threads or share.threads
+        memory = self._memory
+        turn = memory.executable.plan.turns[number]
+        stage = turn.stage
+        assert stage
+        blocks = stage.blocks(share.start, share.stop)
+        if number not in self._steps:
+            for source, placement in stage.data:
+                self._bind(source, placement, blocks)
+            chunks = (unit * stage.partials.chunks // stage.units for unit in share[:2])
+            step = Step("stage", [stage.blocking.blocks, *stage.partials, *chunks], turn.steps)
+            self._steps[number] = memory.executable.encoded([step])
+        for stretch in stage.cleared:
+            stretch.of(memory.areas, blocks)[...] = 0
+        for stretch, array in zip(stage.imports, imports, strict=True):
+            stretch.of(memory.areas, blocks)[...] = array
+        memory.run(self._steps[number])
+        exports = [stretch.of(memory.areas, blocks) for stretch in stage.exports]
+        return memory.partials(stage, share), exports
+
+    def _bind(self, source: Source, placement: Placement, blocks: range) -> None:
+        if placement in self._bound:
+            return
+        node, area = _node(source), self._memory.data
+        if placement.blocking is None:
+            lay_out(source, self._values[node], area, placement)
+        else:
+            rows, length = placement.blocking
+            shape = (node.size // (rows * placement.inner), rows, placement.inner)
+            node = simple_view(node, shape, 0, dense_strides(shape))
+            first, end = blocks.start * length, min(blocks.stop * length, rows)
+            self._values.read_ahead(Piece(node, 1, first, end))
+            step = max(1, _BOUND_AT_ONCE // placement.block_stride) * length
+            for start in range(first, end, step):
+                piece = Piece(node, 1, start, min(start + step, end))
+                place = placement._replace(
+                    offset=placement.offset + start // length * placement.block_stride,
+                    blocking=Blocking(piece.stop - start, length),
+                )
+                lay_out(source, self._values.piece(piece), area, place)
+        self._bound.add(placement)
+
+
+def _node(source: Source) -> Node:
+    assert source.written
+    return source.written

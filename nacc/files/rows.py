@@ -1,0 +1,96 @@
+"""Some columns of a Parquet or .npy file, whose rows are read only where they are needed."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nacc.errors import NaccError
+from nacc.files.binary import BinaryTable
+from nacc.files.table import Selection, Table
+from nacc.files.tables import open_table
+from nacc.graph.build import check_size
+from nacc.graph.evaluate import SHORTEST_BLOCK
+from nacc.graph.node import Array, Shape
+from nacc.graph.workers import Workers
+
+_READ_AT_ONCE = 1 << 23
+
+# A worker sets this while it unpickles, so that each message finds the rows that it already holds.
+held_rows: ContextVar[dict[Any, FileRows] | None] = ContextVar("held_rows", default=None)
+
+
+def remote_rows(table: Table, selection: Selection, workers: Workers | None) -> FileRows | None:
+    """The chosen columns, left for the workers to read, unless the driver had better do so."""
+    if not (workers and isinstance(table, BinaryTable) and table.rows > SHORTEST_BLOCK):
+        return None
+    shape = table.shape_of(selection)
+    return FileRows(table.path.absolute(), selection, shape, table.stored_bytes, workers)
+
+
+class FileRows:
+    """`shape` and `stored_bytes` are as the driver found them."""
+
+    def __init__(
+        self,
+        path: Path,
+        selection: Selection,
+        shape: Shape,
+        stored_bytes: int,
+        workers: Workers | None = None,
+    ) -> None:
+        self.shape, self.workers = shape, workers
+        self._path, self._selection, self._stored_bytes = path, selection, stored_bytes
+        self._held: dict[int, Array] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _found, (self._path, self._selection, self.shape, self._stored_bytes)
+
+    def hold(self, start: int, stop: int) -> None:
+        spans = [(first, first + len(rows)) for first, rows in sorted(self._held.items())]
+        step = max(1, _READ_AT_ONCE // int(np.prod(self.shape[1:])))
+        for first, end in [*spans, (stop, stop)]:
+            for at in range(start, min(first, stop), step):
+                span = range(at, min(at + step, first, stop))
+                self._held[at] = self._table().select_rows(self._selection, span)
+            start = max(start, end)
+
+    def read(self, start: int, stop: int) -> Array:
+        try:
+            check_size((stop - start, *self.shape[1:]))
+        except NaccError as error:
+            raise NaccError(
+                f"one process would have to hold these rows of {self._path}, and {error.message}",
+                "Workers can share only work that goes row by row, such as a sum over the rows.",
+            ) from None
+        self.hold(start, stop)
+        parts = [
+            rows[max(0, start - first) : stop - first]
+            for first, rows in sorted(self._held.items())
+            if first < stop and start < first + len(rows)
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _table(self) -> BinaryTable:
+        try:
+            table = open_table(self._path)
+        except NaccError as error:
+            raise NaccError(error.message, _SAME_FILE) from None
+        assert isinstance(table, BinaryTable)
+        if (table.shape_of(self._selection), table.stored_bytes) != (
+            self.shape,
+            self._stored_bytes,
+        ):
+            raise NaccError(f"{self._path} is not the file that the circuit loaded", _SAME_FILE)
+        return table
+
+
+_SAME_FILE = "Every worker must find the same file under this path, and it must not change."
+
+
+def _found(*description: Any) -> FileRows:
+    held, rows = held_rows.get(), FileRows(*description)
+    return rows if held is None else held.setdefault(description, rows)
