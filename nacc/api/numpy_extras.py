@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from nacc.api import numpy_products
 from nacc.errors import NaccError
 from nacc.graph import build, functions
 from nacc.graph.expression import Constraint, Expression, Operand, as_expression, operation
@@ -19,12 +21,29 @@ def _moved(layout: Callable[..., Any]) -> Callable[..., Expression]:
     @operation
     def function(array: Operand, *arguments: Any, **keywords: Any) -> Expression:
         source = as_expression(array)
-        numbers = np.arange(source.size).reshape(source.shape)
+        # Counting from 1 leaves 0 for the zeros that the function fills in.
+        numbers = np.arange(1, source.size + 1).reshape(source.shape)
         named = {key: _plain(value) for key, value in keywords.items()}
-        positions = np.asarray(layout(numbers, *map(_plain, arguments), **named))
-        if np.array_equal(positions.ravel(), numbers.ravel()):
-            return Expression(build.reshape(source.node, positions.shape), spread=True)
-        return functions.reshape(source, -1)[positions]
+        moved = np.asarray(layout(numbers, *map(_plain, arguments), **named))
+        if np.array_equal(moved.ravel(), numbers.ravel()):
+            return Expression(build.reshape(source.node, moved.shape), spread=True)
+        flat = functions.reshape(source, -1)
+        return flat[moved - 1] if moved.all() else functions.concat([[0.0], flat])[moved]
+
+    return function
+
+
+def _pad(array: Operand, pad_width: Any, mode: Any = "constant") -> Expression:
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise NaccError("np.pad can fill in only zeros or copies", "Use np.concatenate.")
+    return _moved(np.pad)(array, pad_width, mode)
+
+
+def _split(split: Callable[..., Any]) -> Callable[..., list[Expression]]:
+    def function(array: Expression, indices_or_sections: Any, axis: int = 0) -> list[Expression]:
+        parts = split(np.arange(array.shape[axis]), indices_or_sections)
+        ends = [(int(part[0]), int(part[-1]) + 1) if part.size else (0, 0) for part in parts]
+        return [_along(array, axis, slice(*pair)) for pair in ends]
 
     return function
 
@@ -45,24 +64,31 @@ def _along(array: Expression, axis: int, key: slice) -> Expression:
 
 @operation
 def _diff(array: Operand, n: int = 1, axis: int = -1) -> Expression:
+    if n < 0:
+        raise NaccError(f"the order of np.diff must be 0 or more, not {n}")
     result = as_expression(array)
     for _ in range(n):
         result = _along(result, axis, slice(1, None)) - _along(result, axis, slice(-1))
     return result
 
 
-@operation
-def _cumsum(array: Operand, axis: int | None = None) -> Expression:
-    """Doubles the reach of each sum round by round, so n elements need log n rounds."""
-    result, axis = (
-        (functions.reshape(array, -1), 0) if axis is None else (as_expression(array), axis)
-    )
-    reach = 1
-    while reach < result.shape[build.normal_axis(axis, result.ndim)]:
-        sums = _along(result, axis, slice(reach, None)) + _along(result, axis, slice(-reach))
-        result = functions.concat([_along(result, axis, slice(reach)), sums], axis)
-        reach *= 2
-    return result
+def _cumulative(combine: Callable[[Operand, Operand], Expression]) -> Callable[..., Expression]:
+    """Doubles the reach of each total round by round, so n elements need log n rounds."""
+
+    @operation
+    def function(array: Operand, axis: int | None = None) -> Expression:
+        result, axis = (
+            (functions.reshape(array, -1), 0) if axis is None else (as_expression(array), axis)
+        )
+        reach = 1
+        while reach < result.shape[build.normal_axis(axis, result.ndim)]:
+            later = _along(result, axis, slice(reach, None))
+            totals = combine(later, _along(result, axis, slice(-reach)))
+            result = functions.concat([_along(result, axis, slice(reach)), totals], axis)
+            reach *= 2
+        return result
+
+    return function
 
 
 @operation
@@ -71,9 +97,35 @@ def _prod(array: Operand) -> Expression:
 
 
 @operation
-def _var(array: Operand, axis: Any = None, *, keepdims: bool = False) -> Expression:
+def _var(array: Operand, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Expression:
     centred = functions.subtract(array, functions.mean(array, axis, keepdims=True))
-    return functions.mean(centred * centred, axis, keepdims=keepdims)
+    variance = functions.mean(centred * centred, axis, keepdims=keepdims)
+    count = centred.size // max(variance.size, 1)
+    return functions.multiply(variance, functions.divide(count, count - ddof)) if ddof else variance
+
+
+@operation
+def _std(array: Operand, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Expression:
+    """For variables it is a norm, whose slope stays finite where all the elements are equal."""
+    if not ddof and not as_expression(array).node.varies:
+        return functions.std(array, axis, keepdims=keepdims)
+    centred = functions.subtract(array, functions.mean(array, axis, keepdims=True))
+    length = functions.norm(centred, axis, keepdims=keepdims)
+    return functions.divide(length, functions.sqrt(centred.size // max(length.size, 1) - ddof))
+
+
+@operation
+def _average(array: Operand, axis: int | None = None, weights: Operand | None = None) -> Expression:
+    if weights is None:
+        return functions.mean(array, axis)
+    array, weights = as_expression(array), as_expression(weights)
+    if weights.shape == array.shape:
+        return functions.divide(functions.sum(array * weights, axis), functions.sum(weights, axis))
+    if axis is None or weights.ndim != 1:
+        raise NaccError("the weights of np.average must fit the array, or the axis that it names")
+    return functions.divide(
+        numpy_products.tensordot(array, weights, (axis, 0)), functions.sum(weights)
+    )
 
 
 @operation
@@ -117,12 +169,16 @@ def _append(array: Operand, values: Operand, axis: int | None = None) -> Express
 
 
 def _polyval(coefficients: Operand, z: Operand) -> Expression:
-    return functools.reduce(lambda total, each: total * z + each, as_expression(coefficients))
+    terms = list(as_expression(coefficients))
+    # A constant polynomial has the shape of z too.
+    padding = [as_expression(0.0)] * (2 - len(terms))
+    return functools.reduce(lambda total, each: total * z + each, padding + terms)
 
 
 _MOVING = (
     *(np.atleast_1d, np.atleast_2d, np.squeeze, np.expand_dims, np.swapaxes, np.moveaxis),
     *(np.flip, np.roll, np.tile, np.repeat, np.take, np.delete, np.diagonal, np.broadcast_to),
+    *(np.fliplr, np.flipud, np.diag, np.triu, np.tril),
 )
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
@@ -134,14 +190,23 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     ),
     np.append: _append,
     np.diff: _diff,
-    np.cumsum: _cumsum,
+    np.pad: _pad,
+    np.split: _split(np.split),
+    np.array_split: _split(np.array_split),
+    np.cumsum: _cumulative(functions.add),
+    np.cumprod: _cumulative(functions.multiply),
     np.prod: _prod,
     np.var: _var,
+    np.std: _std,
+    np.average: _average,
+    np.einsum: numpy_products.einsum,
+    np.tensordot: numpy_products.tensordot,
+    np.convolve: numpy_products.convolve,
     np.where: _where,
     np.polyval: _polyval,
     np.hypot: _paired(functions.norm),
     np.logaddexp: _paired(functions.logsumexp),
-    np.inner: lambda left, right: functions.matmul(left, functions.transpose(right)),
+    np.inner: numpy_products.inner,
     np.vdot: lambda left, right: functions.reshape(left, -1) @ functions.reshape(right, -1),
     np.trace: lambda matrix: functions.sum(_moved(np.diagonal)(matrix), -1),
     np.ptp: lambda array, axis=None: (
@@ -149,8 +214,12 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     ),
     np.reciprocal: lambda z: functions.divide(1.0, z),
     np.log1p: lambda z: functions.log(1.0 + z),
+    np.log2: lambda z: functions.log(z) / math.log(2),
+    np.log10: lambda z: functions.log(z) / math.log(10),
+    np.fmax: functions.max,
+    np.fmin: functions.min,
     np.copy: as_expression,
     np.size: lambda array: array.size,
-    np.zeros_like: lambda array: np.zeros(array.shape),
-    np.ones_like: lambda array: np.ones(array.shape),
+    np.zeros_like: lambda array, dtype=None: np.zeros(array.shape, dtype),
+    np.ones_like: lambda array, dtype=None: np.ones(array.shape, dtype),
 }

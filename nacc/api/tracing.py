@@ -16,13 +16,20 @@ from nacc.api.circuit import Circuit
 from nacc.api.variables import input
 from nacc.errors import NaccError, Place, Source
 from nacc.graph import build
-from nacc.graph.expression import Operand, as_expression, holds_expressions, operation
+from nacc.graph.expression import Expression, Operand, as_expression, holds_expressions, operation
+from nacc.graph.node import Array, ordered
+from nacc.graph.program import Program
 
 _ADVICE = (
     "While tracing, write np.maximum(a, b) for max(a, b) or `a if a > b else b`, and nacc.relu(z) "
     "for np.where(z > 0, z, 0). Build arrays with np.stack or np.concatenate, not by assignment, "
     "and leave out float(...)."
 )
+# A circuit may stream arrays that NumPy could not hold, so one with a larger array is not compared.
+_LARGEST_COMPARED = 1 << 24
+_CONVERSIONS = ("array", "asarray", "asanyarray", "ascontiguousarray")
+_REDUCTIONS = {"maximum": np.max, "minimum": np.min}
+_ELEMENTWISE = (*_REDUCTIONS, "exp", "log", "sqrt", "tanh", "sin", "cos")
 
 
 def trace(
@@ -36,7 +43,8 @@ def trace(
 ) -> Circuit:
     """The circuit of `fun(x, *args)`, for variables named x that start at `x0` and have its shape.
 
-    `constraints(x)` returns a comparison or a list of them.
+    `constraints(x)` returns a comparison or a list of them. `fun` is also called on plain arrays,
+    at the start and near it, and refused if the circuit does not give the same values.
     """
     expect("fun", fun, Callable, "a function")
     start = build.float_array(x0)
@@ -54,7 +62,39 @@ def trace(
             f"the function returned {'nothing' if output is None else 'a tuple'}",
             "Return the value alone: nacc derives the gradient.",
         )
-    return Circuit(output, constraints=required, names={"x": x})
+    circuit = Circuit(output, constraints=required, names={"x": x})
+    _compare(lambda point: fun(point.reshape(start.shape).copy(), *args), circuit.program)
+    return circuit
+
+
+def _compare(fun: Callable[[Array], Any], program: Program) -> None:
+    """Tracing cannot see an array change in place, or a test of its type, but the values can."""
+    nodes = ordered([program.output])
+    if len(program.variables) > 1 or max(node.size for node in nodes) > _LARGEST_COMPARED:
+        return
+    lower, upper, start = program.region
+    # A start of zeros or ones would hide many a difference.
+    step = np.random.default_rng(0).uniform(-0.1, 0.1, start.size) * (1 + np.abs(start))
+    step = np.where((lower <= start + step) & (start + step <= upper), step, -step)
+    for where, point in (("at", start), ("near", np.clip(start + step, lower, upper))):
+        try:
+            with np.errstate(all="ignore"):
+                expected = program.values([as_expression(fun(point)).node])[0].item()
+            traced = program.values([program.output], point)[0].item()
+        except Exception:  # Outside its domain, or written for expressions alone.
+            continue
+        error = abs(traced - expected)
+        if not 1e-5 * abs(expected) < error < np.inf:
+            continue
+        # Where terms cancel, rounding errors have the size of the terms.
+        terms = program.values([node for node in nodes if node.varies], point)
+        if error > 1e-10 * max((np.abs(term).max(initial=0) for term in terms), default=0):
+            raise NaccError(
+                f"cannot trace this: {where} the start the function gives {expected:.10g}, "
+                f"but its circuit gives {traced:.10g}",
+                "Write `a = a + b` for `a += b` where another name, a slice or a caller shares the "
+                "array. The function must not draw random numbers, keep state or test types.",
+            )
 
 
 class _NumPy:
@@ -66,17 +106,51 @@ class _NumPy:
 
     def __getattr__(self, name: str) -> Any:
         original = getattr(np, name)
-        converts = name in ("array", "asarray", "asanyarray", "ascontiguousarray")
-        if not converts and name not in ("max", "amax", "min", "amin"):
+        if name in _ELEMENTWISE:
+            return _Elementwise(original)
+        if name not in (*_CONVERSIONS, "max", "amax", "min", "amin"):
             return original
 
         def function(array: Any, *arguments: Any, **keywords: Any) -> Any:
             if not holds_expressions(array):
                 return original(array, *arguments, **keywords)
             joined = operation(as_expression)(array)
-            return joined if converts else original(joined, *arguments, **keywords)
+            if name not in _CONVERSIONS:
+                return original(joined, *arguments, **keywords)
+            return _converted(joined, original(np.zeros(joined.shape), *arguments, **keywords))
 
         return function
+
+
+def _converted(array: Expression, model: Array) -> Expression:
+    """`model` is what the same conversion makes of plain numbers."""
+    if model.dtype.kind not in "fO":
+        raise NaccError(f"an expression cannot become an array of {model.dtype}", "Use floats.")
+    return array[(None,) * (model.ndim - array.ndim)] if model.ndim > array.ndim else array
+
+
+class _Elementwise:
+    """A ufunc that also takes lists of expressions."""
+
+    def __init__(self, original: np.ufunc) -> None:
+        self._original = original
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+    def __call__(self, *operands: Any, **keywords: Any) -> Any:
+        return self._original(*map(_stacked, operands), **keywords)
+
+    def reduce(self, array: Any, axis: Any = 0, *arguments: Any, **keywords: Any) -> Any:
+        reduction: Any = self._original.reduce
+        if holds_expressions(array):
+            reduction = _REDUCTIONS.get(self._original.__name__, reduction)
+        return reduction(_stacked(array), axis, *arguments, **keywords)
+
+
+def _stacked(value: Any) -> Any:
+    is_list = holds_expressions(value) and not isinstance(value, Expression)
+    return operation(as_expression)(value) if is_list else value
 
 
 def _rebound(function: Callable[..., Any]) -> Callable[..., Any]:

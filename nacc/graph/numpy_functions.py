@@ -21,12 +21,19 @@ def _dot(left: Operand, right: Operand) -> Expression:
 
 
 def _norm(x: Operand, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Expression:
-    if ord is None:
+    if ord is None or (ord == "fro" and axis is None and as_expression(x).ndim == 2):
         return functions.norm(x, axis, keepdims=keepdims)
     reductions = {1: functions.sum, 2: functions.norm, np.inf: functions.largest}
     if ord not in reductions or not (isinstance(axis, int) or as_expression(x).ndim == 1):
-        raise NaccError("np.linalg.norm supports the vector norms 1, 2 and inf")
+        raise NaccError("np.linalg.norm supports the vector norms 1, 2 and inf, and 'fro'")
     return reductions[ord](x if ord == 2 else functions.abs(x), axis, keepdims=keepdims)
+
+
+def _clip(
+    array: Operand, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Expression:
+    """The keywords are NumPy's, in both its spellings."""
+    return functions.clip(array, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
 def _flat(array: Operand) -> Expression:
@@ -51,7 +58,7 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     np.fabs: functions.abs,
     np.maximum: functions.max,
     np.minimum: functions.min,
-    np.clip: functions.clip,
+    np.clip: _clip,
     np.exp: functions.exp,
     np.log: functions.log,
     np.sqrt: functions.sqrt,
@@ -66,7 +73,6 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     np.not_equal: partial(functions.compare, "!="),
     np.sum: functions.sum,
     np.mean: functions.mean,
-    np.std: functions.std,
     np.max: functions.largest,
     np.amax: functions.largest,
     np.min: functions.smallest,

@@ -9,6 +9,7 @@ import nacc
 
 A = np.arange(12.0).reshape(3, 4) - 5
 X = np.array([0.5, -1.25, 2.0, 0.75])
+CUBE = np.arange(8.0).reshape(2, 2, 2) ** 2
 
 
 def worst(*parts, scale=2):
@@ -42,6 +43,31 @@ FUNCTIONS = [
     lambda x: np.trace(np.outer(x, A[0])) + np.inner(x, x) + np.vdot(A, A * x),
     lambda x: np.polyval(x, A) + np.polyval([1, 2, 3], x),
     lambda x: np.log1p(x**2) + np.reciprocal(x) + np.zeros_like(x) + np.ones_like(np.copy(x)),
+    lambda x: np.maximum.reduce([x, -x, A[1]]) + np.minimum([x[0], 1, x[1], 0], 0),
+    lambda x: np.exp([x[0], x[1]]) * np.maximum.reduce(A[:2], axis=1),
+    lambda x: np.array(x, ndmin=3) + np.zeros_like(x, dtype=float),
+    lambda x: np.clip(x, a_min=0, a_max=1) + x.clip(0.6) - x.clip(max=0.6),
+    lambda x: np.fmax(x, 0.6) * np.fmin(x, 0) + np.log2(x**2) + np.log10(x**2),
+    lambda x: np.linalg.norm(A * x, "fro"),
+    lambda x: np.polyval([2.0], x),
+    lambda x: np.cumprod(A * x, axis=1),
+    lambda x: x.std() + np.std(A * x, axis=0, ddof=1) + np.var(A * x, axis=0, ddof=1),
+    lambda x: np.average(x) + np.average(X, weights=x**2) + np.average(A * x, 0, [1, 2, 4]),
+    lambda x: np.diag(x) + np.triu(np.outer(x, X), 1) - np.flipud(np.tril(np.outer(X, x))),
+    lambda x: np.diag(A * x, 1),
+    lambda x: np.pad(A * x, ((1, 0), (0, 2))) + np.pad(x, 1, mode="reflect"),
+    lambda x: np.split(x, 2)[1] * np.array_split(A * x, 3, axis=1)[0] + np.split(x, [1, 3])[1],
+    lambda x: np.inner(x[:2], CUBE) + np.inner(x[0], x[2:]),
+    lambda x: np.tensordot(CUBE, x.reshape(2, 2)) + np.tensordot(x[:2], CUBE, 1),
+    lambda x: np.tensordot(CUBE, x.reshape(2, 2), ([2, 0], [0, 1])),
+    lambda x: np.einsum("ij,j->i", A, x) + np.einsum("i,ji,jk,k", x, A, A, x),
+    lambda x: np.einsum("bij, bj -> ib", CUBE, x.reshape(2, 2)) + np.einsum("ij,k->", A, x),
+    lambda x: np.einsum("ji", A * x) + np.einsum("j,i", X[:3], x),
+    *(
+        lambda x, mode=mode, taps=taps: np.convolve(x, A.ravel()[:taps], mode)
+        for mode in ("full", "same", "valid")
+        for taps in (1, 2, 3, 4, 7)
+    ),
 ]
 
 
@@ -49,7 +75,14 @@ FUNCTIONS = [
 def test_a_trace_computes_what_numpy_does(function):
     expected = function(X)
     weights = np.random.default_rng(0).normal(size=np.shape(expected))
-    circuit = nacc.trace(lambda x: np.sum(function(x) * weights), np.ones(4))
+    shapes = set()
+
+    def weighted(x):
+        shapes.add(np.shape(result := function(x)))
+        return np.sum(result * weights)
+
+    circuit = nacc.trace(weighted, np.ones(4))
+    assert shapes == {np.shape(expected)}
     value = circuit.program.values([circuit.program.output], X)[0]
     assert value == pytest.approx(np.sum(expected * weights), rel=1e-12)
 
@@ -77,6 +110,10 @@ def assigning(x):
         (lambda x: np.where(x >= 0, x, 0).sum(), "np.where(x >= 0"),
         (lambda x: math.exp(x[0]), "math.exp"),
         (lambda x: np.sort(x)[0], "np.sort"),
+        (lambda x: np.array(x, dtype=int).sum(), "dtype=int"),
+        (lambda x: np.diff(x, -1).sum(), "np.diff"),
+        (lambda x: np.pad(x, 1, mode="mean").sum(), "np.pad"),
+        (lambda x: np.einsum("ii", x.reshape(2, 2)), "np.einsum"),
         (assigning, "parts[0] = x[0]"),
     ],
 )
@@ -84,3 +121,52 @@ def test_a_branch_is_located_and_shown_what_to_write(function, line):
     with pytest.raises(nacc.NaccError, match=r"np.maximum\(a, b\).*relu") as caught:
         nacc.trace(function, X)
     assert line in caught.value.place.text
+
+
+def scaling_a_slice(x):
+    doubled = 2 * x
+    first = doubled[:2]
+    first *= 3
+    return doubled.sum()
+
+
+def shifting_in_a_helper(x):
+    def shift(residuals):
+        residuals -= 1
+
+    residuals = A @ x
+    shift(residuals)
+    return np.abs(residuals).sum()
+
+
+@pytest.mark.parametrize("start", [X, np.zeros(4)])
+@pytest.mark.parametrize(
+    "function",
+    [scaling_a_slice, shifting_in_a_helper, lambda x: x[0] if np.isscalar(x[0]) else x[1]],
+)
+def test_a_circuit_that_is_not_the_function_is_refused(function, start):
+    with pytest.raises(nacc.NaccError, match=r"function gives .* but its circuit gives"):
+        nacc.trace(function, start, lower=np.minimum(start, 0))
+
+
+def accumulating(x):
+    x -= 1
+    x *= x
+    return x.sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [
+        (accumulating, 6.375),
+        (lambda x: np.sum(x / 3 - np.mean(x) / 3 + x / 49 * 49 - x), 0),
+        (lambda x: nacc.relu(x).sum() + nacc.data("offset", 1.0), 4.25),
+        (lambda x: x[0] * nacc.input("other", start=4), 2),
+        (lambda x: math.pi * np.sqrt(-((x[0] - 0.5) ** 2)), 0),
+    ],
+)
+def test_the_comparison_passes_rounding_domains_and_naccs_own_functions(function, value):
+    start = X.copy()
+    circuit = nacc.trace(function, start)
+    assert circuit.compile().value(circuit.start) == pytest.approx(value, abs=1e-12)
+    assert np.array_equal(start, X)
