@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 import math
+import reprlib
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,12 @@ from nacc.errors import NaccError
 from nacc.graph import build
 from nacc.graph.node import Array
 from nacc.solvers.contract import Monitor, Options, Progress, Status
-from nacc.solvers.validation import check_count, resolved_in_box
+from nacc.solvers.validation import check_between, check_count, resolved_in_box
 
 # SciPy's results carry a whole number, which is 0 for success.
 _CODES = {"finished": 0, "budget": 1, "stalled": 2, "unbounded": 3, "interrupted": 99}
 _DIFFERENCE_STEP = math.sqrt(np.finfo(np.float64).eps)
+_NEEDS_GRADIENT = " Differences are inexact beside a kink: give jac, or use nacc.trace."
 
 
 def minimize(
@@ -56,26 +59,34 @@ def minimize(
     if not start.size or not np.isfinite(start).all():
         raise NaccError("x0 must hold one or more finite numbers")
     lower, upper = _box(bounds, start.size)
-    function = _Function(fun, jac, args, lower, upper)
+    maxiter, maxfev = _count("maxiter", maxiter), _count("maxfev", maxfev)
+    if tol is not None:
+        check_between("tol", tol)
     tolerance = Options.epsilon if tol is None else tol
     options = Options(
         delta=tol if delta is None else delta,
         epsilon=tolerance if epsilon is None else epsilon,
-        max_calls=function.gradients_within(maxfev),
         time_limit=time_limit,
     )
+    options = resolved_in_box(options, lower, upper)
+    function = _Function(fun, jac, args, lower, upper, options)
+    options = replace(options, max_calls=function.gradients_within(maxfev))
     watcher = _Watcher(callback, maxiter)
     solution = minimize_black_box(
         function.value_and_grad,
         *(np.clip(start, lower, upper), lower, upper),
-        resolved_in_box(options, lower, upper),
-        Monitor(watcher if callback or maxiter else None),
+        options,
+        Monitor(None if callback is None and maxiter is None else watcher),
     )
     status, message = solution.status, solution.message
     if status == "interrupted":
         if watcher.ending is None:
             raise KeyboardInterrupt
         status, message = watcher.ending
+    elif status == "budget" and solution.nfev == options.max_calls:
+        message = "The limit on function evaluations was reached."
+    elif status == "stalled":
+        message += " Check that jac is the gradient." if function.has_gradient else _NEEDS_GRADIENT
     if disp:
         print(message)
     return OptimizeResult(
@@ -105,6 +116,15 @@ def _refuse_or_warn(constraints: Any, has_hessian: bool, unknown: dict[str, Any]
         warnings.warn(f"Unknown solver options: {', '.join(unknown)}", OptimizeWarning, 4)
 
 
+def _count(name: str, value: Any) -> int | None:
+    """SciPy's own methods take a whole float such as 1e4, and inf for no limit."""
+    if value is None or value == math.inf:
+        return None
+    count = int(value) if isinstance(value, float) and value.is_integer() else value
+    check_count(name, count)
+    return int(count)
+
+
 def _box(bounds: Any, size: int) -> tuple[Array, Array]:
     """From a `Bounds`, or from pairs in which None is an open side."""
     from scipy.optimize import Bounds
@@ -131,25 +151,30 @@ def _box(bounds: Any, size: int) -> tuple[Array, Array]:
 class _Function:
     """The user's function with its gradient. It gets copies, since it may keep or change them."""
 
-    def __init__(self, fun: Any, jac: Any, args: Any, lower: Array, upper: Array) -> None:
-        self._fun, self._jac = fun, jac
+    def __init__(
+        self, fun: Any, jac: Any, args: Any, lower: Array, upper: Array, options: Options
+    ) -> None:
+        self._fun, self._jac, self._options = fun, jac, options
         self._args = args if isinstance(args, tuple) else (args,)
         self._lower, self._upper = lower, upper
-        self._exact = jac is True or callable(jac)
+        self.has_gradient = jac is True or callable(jac)
         self.calls = 0
 
     def gradients_within(self, maxfev: int | None) -> int | None:
-        if maxfev is None:
-            return None
-        check_count("maxfev", maxfev)
-        return maxfev if self._exact else max(1, maxfev // (self._lower.size + 1))
+        if maxfev is None or self.has_gradient:
+            return maxfev
+        return max(1, maxfev // (self._lower.size + 1))
 
     def value_and_grad(self, x: Array) -> tuple[float, Array]:
+        value = self._call(x)
         if self._jac is True:
-            value, gradient = self._call(x)
+            if not isinstance(value, tuple | list) or len(value) != 2:
+                raise NaccError("with jac=True the function must return its value and its gradient")
+            value, gradient = value
+        elif self.has_gradient:
+            gradient = self._jac(x.copy(), *self._args)
         else:
-            value = _scalar(self._call(x))
-            gradient = self._jac(x.copy(), *self._args) if self._exact else self._slopes(x, value)
+            gradient = self._slopes(x, value)
         gradient = np.array(gradient, dtype=np.float64).ravel()
         if gradient.size != x.size:
             raise NaccError(f"the gradient has {gradient.size} elements, not {x.size}")
@@ -159,9 +184,12 @@ class _Function:
         self.calls += 1
         return self._fun(x.copy(), *self._args)
 
-    def _slopes(self, x: Array, value: float) -> Array:
+    def _slopes(self, x: Array, returned: Any) -> Array:
         """One-sided differences, toward whichever side the box leaves more room on."""
-        steps = _DIFFERENCE_STEP * np.maximum(1.0, np.abs(x))
+        value = _scalar(returned)
+        steps = np.maximum(
+            _DIFFERENCE_STEP * np.maximum(1.0, np.abs(x)), self._least_step(returned)
+        )
         ahead, behind = np.minimum(steps, self._upper - x), np.minimum(steps, x - self._lower)
         targets = np.clip(x + np.where(ahead >= behind, ahead, -behind), self._lower, self._upper)
         slopes = np.zeros(x.size)
@@ -171,22 +199,31 @@ class _Function:
             slopes[at] = (_scalar(self._call(moved)) - value) / float(targets[at] - x[at])
         return slopes
 
+    def _least_step(self, returned: Any) -> float:
+        """A large or float32 value rounds a short step's change to 0, as if f were flat."""
+        assert self._options.delta is not None
+        with np.errstate(all="ignore"):
+            precision = np.float32 if np.asarray(returned).dtype == np.float32 else np.float64
+            rounding = float(np.spacing(precision(abs(_scalar(returned)))))
+        return min(self._options.delta / 10, rounding / self._options.epsilon)
+
 
 def _scalar(value: Any) -> float:
-    if np.size(value) != 1:
-        raise NaccError(f"the function must return one number, not {np.size(value)}")
-    return float(np.asarray(value).item())
+    try:
+        return float(np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise NaccError(
+            f"the function must return one real number, not {reprlib.repr(value)}",
+            "Pass jac=True if it returns its gradient too." if isinstance(value, tuple) else "",
+        ) from None
 
 
 class _Watcher:
     """Calls a callback in either of SciPy's forms, and counts the iterations."""
 
     def __init__(self, callback: Callable[..., Any] | None, maxiter: int | None) -> None:
-        if maxiter is not None:
-            check_count("maxiter", maxiter)
         self._callback, self._maxiter = callback, maxiter or math.inf
-        parameters = inspect.signature(callback).parameters if callback else {}
-        self._wants_result = set(parameters) == {"intermediate_result"}
+        self._wants_result = _parameters(callback) == {"intermediate_result"}
         self.ending: tuple[Status, str] | None = None
 
     def __call__(self, progress: Progress) -> bool:
@@ -194,12 +231,19 @@ class _Watcher:
 
         x = progress.x.copy()
         try:
-            if self._callback and self._wants_result:
+            if self._callback is not None and self._wants_result:
                 self._callback(intermediate_result=OptimizeResult(x=x, fun=progress.fun))
-            elif self._callback:
+            elif self._callback is not None:
                 self._callback(x)
         except StopIteration:
             self.ending = ("interrupted", "`callback` raised `StopIteration`.")
         if self.ending is None and progress.nit >= self._maxiter:
             self.ending = ("budget", "The limit on iterations was reached.")
         return self.ending is not None
+
+
+def _parameters(callback: Any) -> set[str]:
+    try:
+        return set(inspect.signature(callback).parameters)
+    except (TypeError, ValueError):  # None, or a built-in such as a deque's append.
+        return set()

@@ -1,3 +1,5 @@
+from collections import deque
+
 import numpy as np
 import pytest
 from scipy.optimize import Bounds, OptimizeResult, OptimizeWarning, minimize, rosen, rosen_der
@@ -57,10 +59,42 @@ def test_both_forms_of_callback():
     assert (stopped.success, stopped.status, stopped.nit) == (False, 99, 1)
 
 
+def test_a_callback_may_be_built_in_or_empty():
+    class Log(list):
+        def __call__(self, x):
+            self.append(x)
+
+    log, queue = Log(), deque()
+    assert run(callback=log).nit == len(log) == run(callback=queue.append).nit == len(queue) > 0
+
+
+@pytest.mark.parametrize(
+    "coarsen", [lambda value: 1e9 + value, lambda value: np.float32(1 + value)]
+)
+def test_rounding_of_the_value_does_not_pass_for_flatness(coarsen):
+    np.testing.assert_allclose(run(lambda x: coarsen(distance(x)[0]), None).x, CENTRE, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("returned", "words"), [(None, "not None"), (1j, "not 1j"), ((1.0, CENTRE), "jac=True")]
+)
+def test_a_value_that_is_not_a_number_is_explained(returned, words):
+    with pytest.raises(nacc.NaccError, match=words):
+        run(lambda x: returned, None)
+
+
+def test_a_wrong_gradient_is_suspected():
+    result = run(lambda x: (distance(x)[0], -distance(x)[1]))
+    assert not result.success
+    assert "Check that jac" in result.message
+
+
 def test_limits():
+    assert run(options={"maxiter": 2.0, "maxfev": np.inf}).nit == 2
     assert run(options={"maxiter": 2}).nit == 2
     cut = run(rosen, None, options={"maxfev": 21})
     assert (cut.success, cut.status, cut.nfev) == (False, 1, 20)
+    assert "function evaluations" in cut.message
 
 
 def test_nothing_is_silently_ignored():
