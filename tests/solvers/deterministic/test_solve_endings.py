@@ -12,7 +12,9 @@ from nacc.errors import NaccError
 from nacc.language import load_program, parse_program
 from nacc.solvers.contract import Monitor, Options
 from nacc.solvers.deterministic import circuit, minimize_black_box, minimize_program
+from nacc.solvers.deterministic.loops.sampling import Sampler
 from nacc.solvers.deterministic.objective import Proof
+from nacc.solvers.deterministic.run import Run
 
 BOTH = pytest.mark.parametrize("method", ["auto", "goldstein"])
 
@@ -166,3 +168,23 @@ def test_what_a_black_box_raises_reaches_the_caller_at_once():
     with pytest.raises(KeyError, match="fifth"):
         minimize_black_box(fragile, np.ones(2), -np.ones(2), np.ones(2), Options(), Monitor())
     assert len(calls) == 5
+
+
+def test_a_solve_can_end_while_a_thousand_faces_join_the_hull(monkeypatch):
+    text = "input x[3000] in [0, 1]\noutput sum(abs(x[1:] - x[:-1])) + sum(x) / 10"
+    monitor, drive, counts = Monitor(), Run.drive, []
+
+    def interrupting(run, loop, *state):
+        def watched(*arguments):
+            outcome = loop(*arguments)
+            if isinstance(state[0], Sampler) and state[0].state.unread:
+                counts.append(int(state[1].state.count))
+                monitor.interrupt[0] = 1
+            return outcome
+
+        return drive(run, watched, *state)
+
+    monkeypatch.setattr(Run, "drive", interrupting)
+    assert solve(parse_program(text), monitor, max_calls=5000).status == "interrupted"
+    assert len(counts) == 1
+    assert counts[0] < 500

@@ -33,6 +33,8 @@ from nacc.solvers.deterministic.loops.vectors import add_scaled, dot, fill, set_
 # What a slot of the hull holds. A normal's slot holds its coordinate, which is not negative.
 GRADIENT, REFUSED = -1, -2
 _NOISE_SHIFTS = 1021
+# One gradient can bring in thousands of normals, so a hull of this many numbers pauses after each.
+_LARGE_HULL = 1 << 20
 
 
 class Sampler(NamedTuple):
@@ -56,10 +58,11 @@ class Sampler(NamedTuple):
 def new_sampler(dimension: int, capacity: int) -> Sampler:
     """The caller sets x, `value`, `radius`, `reach`, `epsilon`, `clearance` and the limits.
 
-    It sets `stale` whenever it changes x or refuses a point.
+    It sets `stale` whenever it changes x or refuses a point. The hull is `unread` from a change of
+    its gradients until the faces have pushed back, and `norm` and `direction` follow it again.
     """
     state = record(
-        f"stale moves_left samples sample_limit {bisection.INTEGERS}",
+        f"stale unread moves_left samples sample_limit {bisection.INTEGERS}",
         f"reach epsilon clearance steepest {bisection.REALS}",
     )
     x, direction, trial, gradient = np.zeros((4, dimension))
@@ -81,7 +84,12 @@ def sample(problem: Problem, sampler: Sampler, hull: Hull) -> int:
     state = sampler.state
     while True:
         if state.stale:
-            _prune(problem, sampler, hull)
+            _prune(sampler, hull)
+        while state.unread and problem.tally.boxed and _add_normal(problem, sampler, hull):
+            if hull.state.count * sampler.x.size > _LARGE_HULL:
+                return PAUSED
+        if state.unread and not _aim(sampler, hull):
+            return ROUNDED
         if hull.state.count and state.norm <= state.epsilon:
             return FINISHED
         if hull.state.count == len(hull.slots):
@@ -143,13 +151,11 @@ def _keep_gradient(problem: Problem, sampler: Sampler, hull: Hull) -> bool:
         state.steepest = length
     state.steepest = max(state.steepest, length)
     column[-1] = hull.state.lift
-    slot, before = hull.slots[hull.state.count], state.norm
+    slot = hull.slots[hull.state.count]
     set_scaled(sampler.points[slot], 1.0, sampler.trial)
     sampler.kinds[slot] = GRADIENT
-    if not insert(hull):
-        return False
-    _aim(problem, sampler, hull)
-    return bool(state.norm < before * (1 + 1e-9))
+    state.unread = insert(hull)
+    return bool(state.unread)
 
 
 @inner
@@ -167,7 +173,7 @@ def _move(problem: Problem, sampler: Sampler, hull: Hull, value: float) -> None:
 
 
 @inner
-def _prune(problem: Problem, sampler: Sampler, hull: Hull) -> None:
+def _prune(sampler: Sampler, hull: Hull) -> None:
     """Drops the refused points and those out of reach, and starts afresh if none is left."""
     state, x, offset = sampler.state, sampler.x, sampler.trial
     state.stale = kept = 0
@@ -181,24 +187,23 @@ def _prune(problem: Problem, sampler: Sampler, hull: Hull) -> None:
             remove(hull, position)
         else:
             kept += 1
+    state.unread, state.norm = kept > 0, math.inf
     if kept:
         settle(hull)
-        _aim(problem, sampler, hull)
         return
     hull.state.count = 0
     for i in range(x.size):
         sampler.contested[i] = False
     fill(sampler.direction, 0.0)
-    state.norm, state.steepest = math.inf, 1.0
+    state.steepest = 1.0
     restart(state)
 
 
 @inner
-def _aim(problem: Problem, sampler: Sampler, hull: Hull) -> None:
-    """Lets the near faces push back, and reads the norm and direction of g off the hull."""
+def _aim(sampler: Sampler, hull: Hull) -> bool:
+    """Reads the norm and direction of g off the hull. False if rounding has made g longer."""
     state, direction = sampler.state, sampler.direction
-    while problem.tally.boxed and _add_normal(problem, sampler, hull):
-        pass
+    before, state.unread = state.norm, 0
     set_scaled(direction, 1.0, hull.residual)
     length = math.sqrt(dot(direction, direction))
     total = 0.0
@@ -208,6 +213,7 @@ def _aim(problem: Problem, sampler: Sampler, hull: Hull) -> None:
     state.norm = length / total
     set_scaled(direction, 1.0 / length, direction)
     restart(state)
+    return bool(state.norm < before * (1 + 1e-9))
 
 
 @inner
