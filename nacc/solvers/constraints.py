@@ -25,7 +25,7 @@ from nacc.solvers.penalties import Gauge, Sample
 MOST_ROUNDS, MOST_TRIMS = 100, 4
 # Rounds leave some of the budget, so that one which is cut short can still be made feasible.
 ROUND_SHARE, MOST_CUTS = 0.7, 4
-# A weight starts at this multiple of the one that would just balance the objective's slope.
+# A weight starts at this multiple of the one that would just balance its share of the objective.
 FIRST_MARGIN, WEIGHT_RANGE = 2.0, 1e100
 # A weight is cut to MARGIN times its need once it is over SURPLUS times that need.
 MARGIN, SURPLUS = 2.0, 10.0
@@ -68,8 +68,10 @@ class _Search:
         self.seen = [self.gauge.sample(self.start)]
         objective_slope, slopes = self.gauge.slopes(self.start, self.size / 10)
         self.scales = np.where(slopes > 0, slopes, 1.0)
+        # Independent constraints share the objective's slope, as components share a length.
+        sharing = math.sqrt(max(1, min(slopes.size, self.start.size)))
         with np.errstate(over="ignore"):
-            balanced = (objective_slope or 1.0) / self.scales
+            balanced = (objective_slope or 1.0) / sharing / self.scales
         self.weights = FIRST_MARGIN * np.clip(balanced, 1 / WEIGHT_RANGE, WEIGHT_RANGE)
         self.too_light = np.zeros(slopes.size)
         self.fence = math.inf

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 
 import nacc
 
@@ -47,6 +48,18 @@ def test_weights_end_near_the_multipliers_wherever_they_began(text, multiplier):
     result = nacc.parse(text).solve()
     assert result.certified
     assert multiplier <= result.penalty_weights[0] <= 10 * multiplier
+
+
+def test_a_linear_program_whose_answer_lies_on_hundreds_of_faces():
+    towns = 30
+    costs = np.random.default_rng(0).uniform(0, 10, (towns, towns))
+    shipped = nacc.input("shipped", costs.shape, lower=0)
+    demands = [shipped.sum(axis=1) <= 120, shipped.sum(axis=0) == 100]
+    result = nacc.Circuit((costs * shipped).sum(), demands).solve(max_calls=40_000)
+    rows, columns = np.kron(np.eye(towns), np.ones(towns)), np.kron(np.ones(towns), np.eye(towns))
+    reference = linprog(costs.ravel(), rows, [120] * towns, columns, [100] * towns)
+    assert result.certified
+    assert result.fun == pytest.approx(reference.fun, rel=1e-8)
 
 
 def test_the_tolerance_can_be_tightened():

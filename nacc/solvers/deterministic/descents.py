@@ -17,6 +17,8 @@ _SMALL, _LARGEST_DENSE = 300, 2500
 _MOST_STAGES, _MOST_POLISHES = 40, 5
 # Gains are judged over at least this many steps.
 _WINDOW = 20
+# Steps of up to this much work are cheap enough to wait for a box's faces to settle.
+_CHEAP_STEP = 1e6
 _NOTHING = np.zeros(0)
 
 
@@ -134,8 +136,12 @@ class Descents:
             step_work = work + 8 * self._memory * size
             part = min(max(1e-11 * step_work, 1e-6), 1e-3)
             descent = self._prepare(x, smooth_gain=max(part * error, floor))
+            state = descent.state
             if size <= _LARGEST_DENSE:
-                descent.state.step_limit = _WINDOW + 0.2 * size * (work + 3 * size**2) // step_work
+                state.step_limit = _WINDOW + 0.2 * size * (work + 3 * size**2) // step_work
+            if self._waits_for_faces(step_work):
+                state.window, state.least_gain = size // 3, floor
+                state.step_limit = max(state.step_limit, 30 * size)
             if run.drive(descend, descent, metric) != SPENT:
                 return descent, metric
             # BFGS shrinks a direction in one step, but takes many to stretch one.
@@ -143,6 +149,16 @@ class Descents:
         descent = self._prepare(x, smooth_gain=max(1e-3 * error, floor))
         run.drive(descend, descent, metric)
         return descent, metric
+
+    def _waits_for_faces(self, step_work: float) -> bool:
+        """Whether a stage should sit out its plateaus, and keep to limited memory for longer.
+
+        Variables reach their faces a few at a time, with little gain in between, and each
+        narrower width makes that journey slower. A network's path is not worth such accuracy.
+        """
+        run = self.run
+        has_many_faces = run.tally.boxed and self.size // 3 > _WINDOW
+        return bool(has_many_faces and step_work <= _CHEAP_STEP and not run.objective.has_products)
 
     def _predicted(self, width: float) -> Array:
         """Once the near kinks stay the same, the minimiser is nearly linear in the width."""
