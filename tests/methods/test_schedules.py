@@ -90,3 +90,11 @@ def test_a_box_voids_the_guarantee():
 def test_a_plan_that_cannot_be_made_says_why(output, options, complaint):
     with pytest.raises(nacc.NaccError, match=complaint):
         nacc.parse(f"input x = 1\noutput {output}").plan(**options)
+
+
+@pytest.mark.parametrize(
+    ("gamma", "words"), [(0.05, "0.95"), (1e-7, "0.9999999"), (1e-20, "0.999999999999")]
+)
+def test_the_promised_chance_is_never_rounded_up(gamma, words):
+    circuit = nacc.parse("input x = 1\noutput abs(x)")
+    assert f"at least {words}:" in circuit.plan(guarantee="probability", gamma=gamma).promise()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
 import numpy as np
@@ -73,7 +73,7 @@ class Plan:
         if self.guarantee is None:
             return "Steps are projected into the box, so no guarantee holds."
         last = self.stages[-1]
-        sense = f"with probability at least {1 - last.gamma:g}" if last.gamma else "in expectation"
+        sense = f"with probability {_chance(last.gamma)}" if last.gamma else "in expectation"
         return (
             f"Guarantee, {sense}: the distance from 0 to the {_upward(last.sigma)}-subdifferential"
             f" is at most {_upward(last.bound)}. This is not a certificate."
@@ -94,6 +94,11 @@ def _in_words(stage: Schedule) -> str:
 
 def _upward(bound: float) -> str:
     return f"{float(Context(prec=4, rounding=ROUND_CEILING).create_decimal(str(bound))):g}"
+
+
+def _chance(gamma: float) -> str:
+    """Rounded down, so that a small chance of failure never reads as none."""
+    return f"at least {Context(prec=12, rounding=ROUND_FLOOR).subtract(1, Decimal(str(gamma))):g}"
 
 
 def _count(number: int) -> str:
