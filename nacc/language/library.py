@@ -19,6 +19,8 @@ CONSTANTS: dict[str, Value] = {
     "True": True,
     "False": False,
 }
+# In NumPy a second argument of norm is its order.
+_OTHER_NORMS = " It is Euclidean: write sum(abs(x)) or max(abs(x)) for the others."
 
 
 class Signature(NamedTuple):
@@ -40,7 +42,8 @@ class Signature(NamedTuple):
                 raise self._misuse(name, "has a plain argument after a named one")
             if keyword is None and at >= len(positional) and not self.variadic:
                 by_keyword = ", or needs `axis=` before one" * ("axis" in self.named)
-                raise self._misuse(name, f"has too many arguments{by_keyword}")
+                error = self._misuse(name, f"has too many arguments{by_keyword}")
+                raise NaccError(error.message, error.advice + _OTHER_NORMS * (name == "norm"))
             if keyword is not None and keyword not in positional + self.named:
                 raise self._misuse(name, f"has no parameter {keyword}")
             if keyword in bound:
