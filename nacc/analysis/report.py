@@ -49,8 +49,10 @@ def analyze(
     """
     if str(norm) not in ("2", "inf"):
         raise NaccError(f"there is no norm {norm!r}", 'Choose "2" or "inf".')
-    for name, value in (("radius", radius), ("smoothing", smoothing), ("time limit", time_limit)):
-        if value is not None and not (isinstance(value, numbers.Real) and 0 <= value < math.inf):
+    optional = {"smoothing": smoothing, "time limit": time_limit}
+    given = {name: value for name, value in optional.items() if value is not None}
+    for name, value in {"radius": radius, **given}.items():
+        if not (isinstance(value, numbers.Real) and 0 <= value < math.inf):
             raise NaccError(f"the {name} must be a finite number, 0 or more, not {value!r}")
     budget = Budget.start(time_limit)
     with np.errstate(all="ignore"), threadpool_limits(1, "blas"):

@@ -6,6 +6,7 @@ docs/mathematics.md has the recursion and the reason that it holds.
 from __future__ import annotations
 
 import math
+import numbers
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -82,8 +83,9 @@ def smoothing_plan(
     """
     targets = {"delta": delta, "epsilon": epsilon, "gamma": math.inf if gamma is None else gamma}
     for name, target in targets.items():
-        if not target > 0 or (name != "gamma" and target == math.inf):
-            raise NaccError(f"{name} must be a positive, finite number, not {target}")
+        is_positive = isinstance(target, numbers.Real) and float(target) > 0
+        if not is_positive or (name != "gamma" and target == math.inf):
+            raise NaccError(f"{name} must be a positive, finite number, not {target!r}")
     report = check_rules(program)
     if not report.strict:
         return SmoothingPlan(None, False, _lost_promise(report))

@@ -99,7 +99,10 @@ def test_the_plan_sets_the_width():
 
 @pytest.mark.parametrize(
     "option",
-    [{"norm": "1"}, {"radius": -1}, {"smoothing": math.nan}, {"time_limit": "soon"}, {"delta": 0}],
+    [
+        *({"norm": "1"}, {"radius": -1}, {"radius": None}, {"smoothing": math.nan}),
+        *({"time_limit": "soon"}, {"delta": 0}, {"epsilon": "small"}),
+    ],
 )
 def test_bad_options(option):
     with pytest.raises(NaccError, match=next(iter(option)).replace("_", " ")):
