@@ -156,7 +156,7 @@ def _growth(report: BoundReport) -> Table:
             at_least(each.lipschitz),
             shortened(each.text.strip(), 100),
         ]
-        for each in report.growth[:5]
+        for each in report.growth
     ]
     headers = ("line", "factor", "bound", "source")
     return Table("Where the Lipschitz bound grows most", headers, "nnnc", rows)

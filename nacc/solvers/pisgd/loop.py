@@ -1,4 +1,4 @@
-"""The compiled loop and its random numbers, in one file since Numba's cache watches only one.
+"""The compiled loop and its random numbers.
 
 Every draw is a hash of a key and a counter, so a run does not depend on how it is cut into calls.
 """
@@ -22,6 +22,8 @@ from nacc.solvers.deterministic.loops.compiler import entry, inner
 Normals = NDArray[np.float32]
 
 ROWS_AHEAD, LINE_BYTES = 4, 64
+# The positions in `State.figures`.
+VALUES, LENGTH, REFUSED = range(3)
 _ROOT_HALF_BITS = int(float32(math.sqrt(0.5)).view(int32))
 # Taylor series in the square of the argument, highest power first, good to single precision.
 _SINE = tuple(float32((-1) ** k / math.factorial(2 * k + 1)) for k in range(5, -1, -1))
@@ -179,11 +181,11 @@ def _project(problem: Problem, point: Array) -> None:
 def _step(state: State, size: float) -> None:
     """Moves against the batch's sum, or takes the last step back if the batch is not finite."""
     x, previous, total, figures = state.x, state.previous, state.total, state.figures
-    faults = int(not abs(figures[0]) < math.inf)
+    faults = int(not abs(figures[VALUES]) < math.inf)
     for at in range(x.size):
         faults += not abs(x[at] - size * total[at]) < math.inf
     if faults:
-        figures[2] += 1
+        figures[REFUSED] += 1
         for at in range(x.size):
             x[at] = previous[at]
     else:
@@ -211,7 +213,7 @@ def advance(problem: Problem, run: Run, state: State, first: int, stop: int) -> 
             _project(problem, point)
         value = call_oracle(problem.address, problem.context, point, gradient)
         values += value
-        figures[0] += value
+        figures[VALUES] += value
         for at in range(dimension):
             total[at] += gradient[at]
         block, slot = (block + 1, 0) if slot + 1 == per_block else (block, slot + 1)
@@ -221,8 +223,8 @@ def advance(problem: Problem, run: Run, state: State, first: int, stop: int) -> 
             if problem.boxed:
                 _project(problem, x)
             if sample + run.batch >= stop:
-                figures[1] = _length(total) / run.batch
-            total[:] = figures[0] = 0.0
+                figures[LENGTH] = _length(total) / run.batch
+            total[:] = figures[VALUES] = 0.0
             step, taken = step + 1, 0
     return values
 

@@ -12,7 +12,7 @@ from nacc.graph.node import Array
 from nacc.graph.program import Program
 from nacc.solvers.contract import Progress, Status
 from nacc.solvers.ledger import Ledger
-from nacc.solvers.pisgd.loop import Problem, Run, State, advance, new_state
+from nacc.solvers.pisgd.loop import LENGTH, REFUSED, Problem, Run, State, advance, new_state
 from nacc.solvers.pisgd.rows import Rows
 
 STRETCH_WORK, LONGEST_STRETCH = 10**7, 1 << 15
@@ -67,8 +67,8 @@ class Runner:
         """The last iterate of a run that counts as part of the solve."""
         run = Run(self._new_key(), batch, float(sigma), float(size), decay)
         state = self._take(start, run, steps, watched=True)
-        self.refused += int(state.figures[2])
-        if math.isinf(self.value(state.x)) or 2 * state.figures[2] > steps:
+        self.refused += int(state.figures[REFUSED])
+        if math.isinf(self.value(state.x)) or 2 * state.figures[REFUSED] > steps:
             raise Stopped(
                 "stalled",
                 "pisgd diverged or left a domain. Try a smaller step size or sigma, or a box.",
@@ -83,7 +83,7 @@ class Runner:
     def gradient_length(self, x: Array, samples: int, sigma: float) -> float:
         """The length of the mean of fresh perturbed gradients."""
         return float(
-            self._take(x, Run(self._new_key(), samples, float(sigma), 0.0, 0.0), 1).figures[1]
+            self._take(x, Run(self._new_key(), samples, float(sigma), 0.0, 0.0), 1).figures[LENGTH]
         )
 
     def _new_key(self) -> int:
@@ -115,7 +115,7 @@ class Runner:
             return
         if math.isfinite(mean):
             ledger.history.append(np.array([[ledger.calls, seconds, mean]]))
-        length = float(state.figures[1])
+        length = float(state.figures[LENGTH])
         progress = Progress(state.x.copy(), mean, length, ledger.calls, ledger.iterations, seconds)
         if monitor.callback and monitor.callback(progress):
             ledger.interrupted = True
