@@ -40,10 +40,19 @@ def _pad(array: Operand, pad_width: Any, mode: Any = "constant") -> Expression:
 
 
 def _split(split: Callable[..., Any]) -> Callable[..., list[Expression]]:
+    """Each part is an operation of its own, so that its ends follow other rows."""
+
+    def positions(array: Expression, sections: Any, axis: int) -> Any:
+        return split(np.arange(array.shape[axis]), _plain(sections))
+
+    @operation
+    def part(array: Expression, sections: Any, axis: int, number: int) -> Expression:
+        taken = positions(array, sections, axis)[number].tolist()
+        return _along(array, axis, slice(taken[0], taken[-1] + 1) if taken else slice(0))
+
     def function(array: Expression, indices_or_sections: Any, axis: int = 0) -> list[Expression]:
-        parts = split(np.arange(array.shape[axis]), indices_or_sections)
-        ends = [(int(part[0]), int(part[-1]) + 1) if part.size else (0, 0) for part in parts]
-        return [_along(array, axis, slice(*pair)) for pair in ends]
+        count = len(positions(array, indices_or_sections, axis))
+        return [part(array, indices_or_sections, axis, number) for number in range(count)]
 
     return function
 

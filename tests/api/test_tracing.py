@@ -96,6 +96,13 @@ def test_a_trace_keeps_its_start_box_arguments_and_constraints():
     assert len(circuit.program.constraints) == 1
 
 
+def test_a_split_follows_other_rows():
+    x = nacc.input("x", 4, start=X)
+    last = np.array_split(nacc.data("A", A) @ x, 2)[1]
+    rows = np.vstack([A, -A])
+    assert nacc.Circuit(last.sum()).with_data(A=rows).value(last) == pytest.approx(-A @ X)
+
+
 def assigning(x):
     parts = np.zeros(2)
     parts[0] = x[0]
