@@ -16,7 +16,7 @@ from concurrent.futures import CancelledError
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from distributed import Client, Event, KilledWorker, Queue, wait
+from distributed import Client, Event, KilledWorker, Queue
 from distributed.deploy import Cluster
 
 from nacc.cluster.holder import Holder, opened, run_task
@@ -27,6 +27,8 @@ from nacc.graph.workers import Answer, Share, Subject, WorkersLostError
 _SECONDS_TO_CONNECT, _SECONDS_TO_WAIT_FOR_WORKERS, _SECONDS_BETWEEN_LOOKS = 10, 60, 0.1
 # Work that has killed a worker this often in a row, as by using up its memory, always will.
 _ATTEMPTS = 4
+# Dask closes a client only at exit, so each address gets just one.
+_clients: dict[Any, Client] = {}
 
 
 def client_of(scheduler: Any) -> Client:
@@ -34,13 +36,16 @@ def client_of(scheduler: Any) -> Client:
         return scheduler
     if not isinstance(scheduler, str | Cluster):
         raise NaccError(f"a scheduler must be an address or a Dask Client, not {scheduler!r}")
+    if scheduler in _clients and _clients[scheduler].status == "running":
+        return _clients[scheduler]
     try:
-        return Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        _clients[scheduler] = Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:
         raise NaccError(
             f"cannot reach a Dask scheduler at {scheduler}: {error}",
             "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786.",
         ) from None
+    return _clients[scheduler]
 
 
 class _LostError(Exception):
@@ -108,9 +113,7 @@ class DaskWorkers:
         count: int,
         arguments: Callable[[Share], Sequence[object]],
     ) -> list[tuple[Share, Answer]]:
-        serial, seats = next(self._serials), self._seats
-        token = self._tokens.setdefault(subject, serial)
-        living = set(self._tokens.values())
+        seats, token = self._seats, self._tokens.setdefault(subject, next(self._serials))
         ends = [round(count * at / len(seats)) for at in range(len(seats) + 1)]
         shares = [
             (seat, Share(start, stop, seat.threads))
@@ -118,6 +121,8 @@ class DaskWorkers:
             if start < stop
         ]
         value = dumps(subject.value) if any(token not in seat.sent for seat, _ in shares) else None
+        # Pickling a program may itself have asked the workers something, so these come after it.
+        serial, living = next(self._serials), set(self._tokens.values())
         calls = []
         for seat, share in shares:
             request = (serial, living, token, value, function, (share, *arguments(share)))
@@ -201,6 +206,7 @@ class DaskWorkers:
                     if listener([pickle.loads(each) for each in news.get(batch=True)]):
                         stop.set()
                 replies = client.gather(futures)
+                stop.clear()
             except BaseException:
                 # Dask cannot cancel a task that is running.
                 stop.set()
@@ -227,7 +233,10 @@ class DaskWorkers:
 def _are_done(futures: list[Any]) -> bool:
     """Waits a moment for them."""
     with contextlib.suppress(TimeoutError):
-        wait(futures, _SECONDS_BETWEEN_LOOKS)
+        for future in futures:
+            if not future.done():
+                future.exception(_SECONDS_BETWEEN_LOOKS)
+                break
     return all(future.done() for future in futures)
 
 

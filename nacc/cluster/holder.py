@@ -6,6 +6,7 @@ Dask always means a fault of the cluster.
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import pickle
 import traceback
@@ -49,13 +50,17 @@ class _Line:
         self._news.put(dumps(news))
         return bool(self._stop.is_set())
 
+    def close(self) -> None:
+        self._news.close()
+
 
 def run_task(message: bytes, number: int, name: str) -> bytes:
     """`name` is that of the queue for its news, and of the event that stops it."""
 
     def run(message: bytes) -> Any:
         function, subject, arguments = pickle.loads(message)
-        return function(subject, arguments[number], _Line(name))
+        with contextlib.closing(_Line(name)) as line:
+            return function(subject, arguments[number], line)
 
     return _reply(run, message)
 

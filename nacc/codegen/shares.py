@@ -6,6 +6,7 @@ very chunks that threads would, and the driver combines those in the same tree.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -105,45 +106,37 @@ def _shared(
     blocking = layout.blockings[stage.rows]
     shared = SharedStage(blocking, units, partials, data_of(stage, layout), set(), [], [], [])
     for statement in stage.statements:
-        target = statement.target
-        for access in (*statement.reads(), target):
-            placement, is_written = layout.place(statement, access), access is target
+        for access in (*statement.reads(), statement.target):
+            placement, is_written = layout.place(statement, access), access is statement.target
             is_partial = is_written and statement.collects and blocking.blocks > 1
             if placement.base in (Base.DATA, Base.SCRATCH) or is_partial:
                 continue
-            stretch = _read(statement, access, placement, blocking)
+            stretch = _stretch(statement, access, placement, blocking)
             if placement.blocking and access.buffer in for_workers:
                 shared.kept.add(access.buffer)
-                shared.cleared.extend([stretch] * (is_written and statement.clears))
+                if is_written and statement.clears:
+                    shared.cleared.append(stretch)
                 continue
-            if (statement.adds or not is_written) and stretch not in shared.imports:
+            is_read = statement.adds or not is_written
+            if is_read and stretch not in shared.imports + shared.exports:
                 shared.imports.append(stretch)
-            if is_written:
-                is_known = stretch.axis is not None or target.rows
-                shared.exports.append(
-                    stretch if is_known else _written(statement, placement, blocking)
-                )
+            if is_written and stretch not in shared.exports:
+                shared.exports.append(stretch)
     return shared
 
 
-def _read(
+def _stretch(
     statement: Statement, access: Access, placement: Placement, blocking: Blocking
 ) -> Stretch:
-    """The rows of a buffer that each block touches, or else all of it."""
-    base, offset, size = placement.base, placement.offset, access.buffer.size
+    """Just what each block writes, since other workers write the rest, or at least what it reads."""
+    base, size = placement.base, access.buffer.size
     if placement.blocking:
         step = placement.block_stride
-        return Stretch(base, offset, (blocking.blocks, step), (step, 1), 0)
-    if alignment := statement.alignment(access, statement.lane):
-        slab = blocking.rows * alignment.inner
-        shape = (size // slab, blocking.rows, alignment.inner)
-        return Stretch(base, offset, shape, (slab, alignment.inner, 1), 1, blocking.length)
-    return Stretch(base, offset, (size,), (1,))
-
-
-def _written(statement: Statement, placement: Placement, blocking: Blocking) -> Stretch:
-    """Just the elements that the statement writes, since other workers write the rest."""
-    offset, strides = statement.target.position
+        return Stretch(base, placement.offset, (blocking.blocks, step), (step, 1), 0)
+    offset, strides = access.position
     shape = tuple(n if stride else 1 for n, stride in zip(statement.lengths, strides, strict=True))
-    lane = None if statement.collects else statement.lane
-    return Stretch(placement.base, placement.offset + offset, shape, strides, lane, blocking.length)
+    repeats = math.prod(shape) > size and access is not statement.target
+    if statement.routine or access.rows or access.window or repeats:
+        return Stretch(base, placement.offset, (size,), (1,))
+    lane = statement.lane if statement.lane is not None and strides[statement.lane] else None
+    return Stretch(base, placement.offset + offset, shape, strides, lane, blocking.length)

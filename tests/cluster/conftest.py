@@ -5,13 +5,13 @@ from distributed import Client, LocalCluster
 from pyarrow import parquet
 
 ROWS = 300_007
+ON_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
 
 
 @pytest.fixture(scope="package")
 def cluster():
     """A real scheduler on loopback, and three worker processes that restart when they die."""
-    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
-    with LocalCluster(n_workers=3, threads_per_worker=1, **options) as started:
+    with LocalCluster(n_workers=3, threads_per_worker=1, **ON_LOOPBACK) as started:
         yield started
 
 

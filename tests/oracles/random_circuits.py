@@ -23,15 +23,17 @@ def random_program(
     steps=None,
     longest=17,
     scalar=False,
+    data=declare.data,
 ):
     """A program whose start is a generic point.
 
     `smooth` mixes in smooth gates, always inside their domains. `strict` meets the six rules.
     `boxed` gives every variable a finite box, some of them far from 0 or of no width. `rows`
     makes the output a reduction over that many rows of data. `steps` counts operations, `longest`
-    caps the axes of the leaves, and `scalar` keeps every value a scalar.
+    caps the axes of the leaves, and `scalar` keeps every value a scalar. `data` declares
+    the data, from a name and an array.
     """
-    maker = _Maker(seed, smooth, strict, boxed, rows, 0 if scalar else longest)
+    maker = _Maker(seed, smooth, strict, boxed, rows, 0 if scalar else longest, data)
     for _ in range(maker.number(3, 10) if steps is None else steps):
         maker.step()
     return make_program(maker.output(), seed=seed)
@@ -48,7 +50,8 @@ def random_point(program, seed):
 class _Maker:
     """Grows a pool of values. Each step builds on a recent one, and may reuse any."""
 
-    def __init__(self, seed, smooth, strict, boxed, rows, longest):
+    def __init__(self, seed, smooth, strict, boxed, rows, longest, data):
+        self.declare_data = data
         self.random = np.random.default_rng(seed)
         self.strict, self.boxed, self.rows = strict, boxed, rows
         self.lengths = [length for length in LENGTHS if length <= longest]
@@ -95,7 +98,7 @@ class _Maker:
         )
 
     def data(self, shape):
-        return declare.data(self.name("data"), self.random.normal(0, 0.8, shape))
+        return self.declare_data(self.name("data"), self.random.normal(0, 0.8, shape))
 
     def fixed(self, shape):
         if not shape and self.number(0, 1):
