@@ -13,15 +13,14 @@ import tempfile
 import time
 from pathlib import Path
 
-import dask
 import numpy as np
 import psutil
 import pyarrow
-from dask import array as dask_array
 from distributed import Client, LocalCluster
 from pyarrow import parquet
 
 import nacc
+from benchmarks.timing import timed
 
 COLUMNS, MODELLED_WORKERS = 16, 100
 FIT = f"""
@@ -53,15 +52,15 @@ def local_cluster(workers):
     return LocalCluster(n_workers=workers, threads_per_worker=1, silence_logs=50, **options)
 
 
-def seconds(action):
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
-
-
 def per_call(function, repeats=30):
     function(POINT)
-    return statistics.median(seconds(lambda: function(POINT)) for _ in range(repeats))
+    return statistics.median(timed(lambda: function(POINT))[0] for _ in range(repeats))
+
+
+def ready_kernel(source, client):
+    kernel = nacc.load(source, scheduler=client).compile()
+    kernel.value(POINT)
+    return kernel
 
 
 def solve_command(source, *options):
@@ -76,22 +75,21 @@ def solve_command(source, *options):
     return result | {"process": time.perf_counter() - began, "peak": peak / 1e6}
 
 
-def dask_array_call(rows):
-    """The same value and gradient as one task for each worker's rows, which are in its memory."""
-    random = dask_array.random.default_rng(0)
-    features = random.normal(size=(rows, COLUMNS), chunks=(-(-rows // 2), COLUMNS))
-    target = random.normal(size=rows, chunks=features.chunks[:1])
-    pairs = zip(
-        *(each.to_delayed().ravel() for each in dask.persist(features, target)), strict=True
+def plain_dask_call(client, rows):
+    """The same value and gradient in NumPy, as one task for the rows in each worker's memory."""
+
+    def make(count):
+        return np.random.default_rng(0).normal(size=(count, COLUMNS)), np.ones(count)
+
+    def value_and_grad(block, point):
+        residual = block[0] @ point - block[1]
+        return np.append(np.abs(residual).sum(), np.sign(residual) @ block[0]) / rows
+
+    workers = client.nthreads()
+    blocks = [client.submit(make, rows // len(workers), workers=[w], pure=False) for w in workers]
+    return lambda point: sum(
+        client.gather(client.map(value_and_grad, blocks, point=point, pure=False))
     )
-    blocks = list(pairs)
-
-    def block(features, target, point):
-        residual = features @ point - target
-        return np.append(np.abs(residual).sum(), np.sign(residual) @ features)
-
-    task = dask.delayed(block)
-    return lambda point: sum(dask.compute(*(task(*each, point) for each in blocks))) / rows
 
 
 def round_trips(source):
@@ -101,7 +99,7 @@ def round_trips(source):
         with local_cluster(count) as cluster:
             for direct, found in times.items():
                 with Client(cluster, direct_to_workers=direct) as client:
-                    kernel = nacc.load(source, scheduler=client).compile()
+                    kernel = ready_kernel(source, client)
                     found.append(per_call(kernel.value_and_grad, 200))
     for direct, found in times.items():
         listed = ", ".join(f"{1e3 * t:.2f} ms on {n}" for n, t in zip(counts, found, strict=True))
@@ -124,13 +122,11 @@ def main():
         with local_cluster(2) as cluster, Client(cluster) as client:
             solve_command(small, "--scheduler", cluster.scheduler_address)
             spread = solve_command(source, "--scheduler", cluster.scheduler_address)
-            circuit = nacc.load(source, scheduler=client)
-            kernels = []
-            loading = seconds(lambda: kernels.append(circuit.compile()) or kernels[0].value(POINT))
-            call = per_call(kernels[0].value_and_grad)
+            loading, kernel = timed(lambda: ready_kernel(source, client))
+            call = per_call(kernel.value_and_grad)
             held = max(client.run(lambda: psutil.Process().memory_info().rss).values()) / 1e6
-            del circuit, kernels[:]
-            peer = per_call(dask_array_call(rows))
+            del kernel
+            peer = per_call(plain_dask_call(client, rows))
         trips = round_trips(small)
 
     assert all(alone[key] == spread[key] for key in ("x", "fun", "gradient_norm", "nfev"))
