@@ -12,10 +12,10 @@ import numpy as np
 from nacc.certify.circuit import Circuit, work_of
 from nacc.certify.packing import packed
 from nacc.graph import build, cuts, gates
+from nacc.graph.blockwise import Values, row_readers
 from nacc.graph.cuts import Piece
 from nacc.graph.node import Concat, Constant, Contract, Map, Node, Reduce, View, circuit_nodes
 from nacc.graph.program import Program
-from nacc.graph.remote import Values, row_readers
 from nacc.graph.strides import dense_strides
 from nacc.graph.workers import Share, Subject
 from nacc.rigorous.blas import one_blas_thread
@@ -48,7 +48,7 @@ class Pieces:
 
     def __init__(self, program: Program, output: Node) -> None:
         self._program, self._output = program, output
-        if program.holders([output]):
+        if output.long:
             self._fixed = Values.with_statistics(_leaves([output]), program.given)
         else:
             self._fixed = Values(program.fixed_values([output]))

@@ -130,7 +130,7 @@ class DaskWorkers:
                 calls.append(seat.actor.answer(pickle.dumps(request, pickle.HIGHEST_PROTOCOL)))
             except RuntimeError:  # This is how Dask refuses a call to an actor that it has lost.
                 raise _LostError from None
-        replies = [self._result(call) for call in calls]
+        replies = self._replies(calls)
         answers = [
             (share, opened(reply)) for (_, share), reply in zip(shares, replies, strict=True)
         ]
@@ -139,11 +139,15 @@ class DaskWorkers:
             seat.sent.add(token)
         return answers
 
-    def _result(self, call: Any) -> Any:
+    def _replies(self, calls: list[Any]) -> Any:
         """Dask may never answer a call to a dead worker, but it does fail the actor's future."""
+
+        async def all_of_them() -> list[bytes]:
+            return [await call for call in calls]
+
         while True:
             try:
-                return call.result(_SECONDS_BETWEEN_LOOKS)
+                return self._client.sync(all_of_them, callback_timeout=_SECONDS_BETWEEN_LOOKS)
             except TimeoutError:
                 if any(seat.future.status != "finished" for seat in self._seats):
                     raise _LostError from None

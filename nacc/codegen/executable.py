@@ -13,6 +13,7 @@ import numpy as np
 
 from nacc.codegen import ir
 from nacc.codegen.algebra import Source
+from nacc.codegen.binding import lay_out, lay_out_blocks, written
 from nacc.codegen.frame import HEADER_WORDS, Field
 from nacc.codegen.layout import LINE, Placement, round_up
 from nacc.codegen.native import Library, processor
@@ -23,6 +24,7 @@ from nacc.codegen.runtime import runtime_functions
 from nacc.codegen.statements import WIDTH_SLOT, Base
 from nacc.codegen.tables import plan_tables, suits_tables
 from nacc.graph.arrays import AnyArray
+from nacc.graph.blockwise import Values
 from nacc.graph.collection import paused_collection
 from nacc.graph.node import Array
 from nacc.graph.program import Program
@@ -84,15 +86,23 @@ class Executable:
             words += [self._addresses[name], 2 + len(body), *body]
         return [*words, 0]
 
-    def bind(self, program: Program) -> Array:
-        """The data area for the program's data."""
+    def bind(self, program: Program, data: Sequence[tuple[Source, Placement]]) -> Array:
+        """A data area that holds these of the plan's data."""
         plan = self.plan
         area = new_area(plan.sizes[Base.DATA])
         for offset, table in plan.tables:
             area[offset : offset + table.size] = table
-        values = program.values([source.written for source, _ in plan.data if source.written])
-        for (source, placement), value in zip(plan.data, values, strict=True):
-            lay_out(source, value, area, placement)
+        short = [each for each in data if not written(each[0]).long]
+        arrays = program.values([written(source) for source, _ in short])
+        for (source, placement), array in zip(short, arrays, strict=True):
+            lay_out(source, array, area, placement)
+        if long := [each for each in data if written(each[0]).long]:
+            values = Values.with_statistics([written(source) for source, _ in long], program.given)
+            for source, placement in long:
+                if program.holders([written(source)]):
+                    lay_out(source, values.gathered(written(source)), area, placement)
+                else:
+                    lay_out_blocks(source, values, area, placement)
         return area
 
 
@@ -109,21 +119,6 @@ def executable_for(program: Program, request: Request) -> Executable:
         program.shared[request] = Executable(plan)
     executable: Executable = program.shared[request]
     return executable
-
-
-def lay_out(source: Source, value: Array, area: AnyArray, placement: Placement) -> None:
-    area = area.view(np.int64) if source.whole else area
-    room = area[placement.offset : placement.offset + placement.extent(value.size)]
-    if placement.blocking is None:
-        room.reshape(value.shape)[...] = value
-        return
-    rows, length = placement.blocking
-    slabs = value.reshape(-1, rows, placement.inner)
-    outer, whole = len(slabs), rows // length
-    blocks = room.reshape(-1, outer, placement.inner, length)
-    full = slabs[:, : whole * length].reshape(outer, whole, length, placement.inner)
-    blocks[:whole] = full.transpose(1, 0, 3, 2)
-    blocks[whole:, :, :, : rows % length] = slabs[:, whole * length :].transpose(0, 2, 1)
 
 
 class Frame:

@@ -17,9 +17,8 @@ from nacc.codegen.algebra import Source
 from nacc.codegen.layout import Blocking, Layout, Partials, Placement
 from nacc.codegen.schedule import Stage
 from nacc.codegen.statements import Access, Base, Buffer, Statement
-from nacc.graph.evaluate import SHORTEST_BLOCK
-from nacc.graph.node import Array, Shape
-from nacc.graph.remote import row_readers
+from nacc.graph.blockwise import row_readers
+from nacc.graph.node import SHORTEST_BLOCK, Array, Shape
 
 
 class Stretch(NamedTuple):
@@ -128,7 +127,7 @@ def _shared(
 def _stretch(
     statement: Statement, access: Access, placement: Placement, blocking: Blocking
 ) -> Stretch:
-    """Just what each block writes, since other workers write the rest, or at least what it reads."""
+    """Just what each block writes, since others write the rest, or at least what it reads."""
     base, size = placement.base, access.buffer.size
     if placement.blocking:
         step = placement.block_stride

@@ -4,35 +4,30 @@ from __future__ import annotations
 
 from functools import cached_property, partial
 
-from nacc.codegen.algebra import Source
-from nacc.codegen.executable import Executable, Frame, executable_for, lay_out, new_area
-from nacc.codegen.layout import Blocking, Placement
+from nacc.codegen.binding import lay_out_blocks, written
+from nacc.codegen.executable import Executable, Frame, executable_for, new_area
+from nacc.codegen.layout import Placement
 from nacc.codegen.plan import Request, Step
 from nacc.codegen.shares import SharedStage
 from nacc.codegen.statements import VALUE_SLOT, WIDTH_SLOT, Base
 from nacc.graph.arrays import AnyArray
-from nacc.graph.build import simple_view
-from nacc.graph.cuts import Piece
-from nacc.graph.node import Array, Node
+from nacc.graph.blockwise import Values
+from nacc.graph.node import Array
 from nacc.graph.program import Program
-from nacc.graph.remote import Values
-from nacc.graph.strides import dense_strides
 from nacc.graph.workers import Share, Subject, Workers
-
-# A worker computes this many elements of its data at a time, to keep temporary arrays small.
-_BOUND_AT_ONCE = 1 << 18
 
 
 class _Memory:
     """A whole kernel's areas. Pages of rows that belong to others are never touched, nor held."""
 
-    def __init__(self, executable: Executable, dimension: int, out_size: int, threads: int) -> None:
-        self.executable = executable
-        self.data = new_area(executable.plan.sizes[Base.DATA])
-        self.frame = Frame(executable, self.data, (dimension, out_size), threads)
+    def __init__(
+        self, executable: Executable, data: Array, sizes: tuple[int, int], threads: int
+    ) -> None:
+        self.executable, self.data = executable, data
+        self.frame = Frame(executable, data, sizes, threads)
         self.areas = {
-            Base.POINT: new_area(dimension),
-            Base.OUT: new_area(out_size),
+            Base.POINT: new_area(sizes[0]),
+            Base.OUT: new_area(sizes[1]),
             Base.SHARED: self.frame.shared,
         }
 
@@ -54,10 +49,11 @@ class Driver:
         executable = executable_for(program, request)
         self._workers, self._plan = workers, executable.plan
         self._sizes = program.dimension, request.out_size
-        self._memory = _Memory(executable, *self._sizes, threads=1)
-        values = Values.with_statistics([_node(each) for each, _ in self._plan.data], program.given)
-        for source, placement in self._plan.driver_data:
-            lay_out(source, values.gathered(_node(source)), self._memory.data, placement)
+        data = executable.bind(program, self._plan.driver_data)
+        self._memory = _Memory(executable, data, self._sizes, threads=1)
+        values = Values.with_statistics(
+            [written(each) for each, _ in self._plan.data], program.given
+        )
         self._steps = [executable.encoded(turn.driver_steps) for turn in self._plan.turns]
         self._subject = Subject(_Worker(program, request, values, threads))
 
@@ -102,7 +98,7 @@ class _Worker:
     def _memory(self) -> _Memory:
         executable = executable_for(self._program, self._request)
         sizes = self._program.dimension, self._request.out_size
-        return _Memory(executable, *sizes, threads=self._threads or 1)
+        return _Memory(executable, executable.bind(self._program, []), sizes, self._threads or 1)
 
     def take_turn(
         self, share: Share, number: int, imports: list[Array]
@@ -116,7 +112,9 @@ class _Worker:
         blocks = stage.blocks(share.start, share.stop)
         if number not in self._steps:
             for source, placement in stage.data:
-                self._bind(source, placement, blocks)
+                if placement not in self._bound:
+                    lay_out_blocks(source, self._values, memory.data, placement, blocks)
+                    self._bound.add(placement)
             chunks = (unit * stage.partials.chunks // stage.units for unit in share[:2])
             step = Step("stage", [stage.blocking.blocks, *stage.partials, *chunks], turn.steps)
             self._steps[number] = memory.executable.encoded([step])
@@ -127,30 +125,3 @@ class _Worker:
         memory.run(self._steps[number])
         exports = [stretch.of(memory.areas, blocks) for stretch in stage.exports]
         return memory.partials(stage, share), exports
-
-    def _bind(self, source: Source, placement: Placement, blocks: range) -> None:
-        if placement in self._bound:
-            return
-        node, area = _node(source), self._memory.data
-        if placement.blocking is None:
-            lay_out(source, self._values[node], area, placement)
-        else:
-            rows, length = placement.blocking
-            shape = (node.size // (rows * placement.inner), rows, placement.inner)
-            node = simple_view(node, shape, 0, dense_strides(shape))
-            first, end = blocks.start * length, min(blocks.stop * length, rows)
-            self._values.read_ahead(Piece(node, 1, first, end))
-            step = max(1, _BOUND_AT_ONCE // placement.block_stride) * length
-            for start in range(first, end, step):
-                piece = Piece(node, 1, start, min(start + step, end))
-                place = placement._replace(
-                    offset=placement.offset + start // length * placement.block_stride,
-                    blocking=Blocking(piece.stop - start, length),
-                )
-                lay_out(source, self._values.piece(piece), area, place)
-        self._bound.add(placement)
-
-
-def _node(source: Source) -> Node:
-    assert source.written
-    return source.written

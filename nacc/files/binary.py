@@ -21,6 +21,7 @@ from nacc.graph.build import check_size, float_array
 from nacc.graph.node import Array, Shape
 
 _STORED_BYTES = 16 * limits.STORED_ELEMENTS
+_BATCH_ROWS = 1 << 14  # A batch is transposed, which is fast only while it fits in a cache.
 
 
 @contextlib.contextmanager
@@ -156,8 +157,14 @@ class ParquetTable(BinaryTable):
             groups = self._groups_within(span)
             if sum(group.total_byte_size for *_, group in groups) > _STORED_BYTES:
                 raise NaccError(f"it unpacks to more than the limit of {_STORED_BYTES:,} bytes")
-            blocks = [each for group in groups for each in self._blocks(*group, positions, span)]
-        return np.concatenate(blocks)
+            # Pages take up memory only once they are filled, whatever the file claims.
+            matrix = np.empty((len(span), len(positions)))
+            for group in groups:
+                for first, batch in self._batches(*group, positions, span):
+                    pairs = zip(batch, positions, strict=True)
+                    columns = [self._numbers(*each, first) for each in pairs]
+                    matrix[first - span.start :][: len(columns[0])] = np.array(columns).T
+        return matrix
 
     def _groups_within(self, span: range) -> list[tuple[Path, int, int, Any]]:
         """The part, the number, the first row and the description of each such row group."""
@@ -169,10 +176,10 @@ class ParquetTable(BinaryTable):
                 first += group.num_rows
         return found
 
-    def _blocks(
+    def _batches(
         self, part: Path, number: int, first: int, group: Any, positions: list[int], span: range
-    ) -> Iterator[Array]:
-        """By batches, memory follows what the file holds and not what it claims."""
+    ) -> Iterator[tuple[int, list[Any]]]:
+        """The first row and the columns of each batch of a row group, cut to the span."""
         from pyarrow import parquet
 
         assert self.names
@@ -180,17 +187,12 @@ class ParquetTable(BinaryTable):
         with part.open("rb") as file:
             reader = parquet.ParquetFile(file, metadata=self._parts[part])
             unique = list(dict.fromkeys(names))
-            for batch in reader.iter_batches(
-                row_groups=[number], columns=unique, use_threads=False
-            ):
+            for batch in reader.iter_batches(_BATCH_ROWS, [number], unique, use_threads=False):
                 if done >= span.stop:
                     return
                 skipped = max(0, span.start - done)
                 if (ours := batch[skipped : span.stop - done]).num_rows:
-                    columns = zip(map(ours.column, names), positions, strict=True)
-                    yield np.stack(
-                        [self._numbers(*each, done + skipped) for each in columns], axis=1
-                    )
+                    yield done + skipped, [ours.column(name) for name in names]
                 done += batch.num_rows
         if done - first != group.num_rows:
             raise ValueError(f"it claims {group.num_rows:,} rows and holds {done - first:,}")
@@ -202,7 +204,7 @@ class ParquetTable(BinaryTable):
         from pyarrow import types
 
         if types.is_integer(column.type) or types.is_floating(column.type):
-            numbers: Array = column.to_numpy(zero_copy_only=False).astype(np.float64)
+            numbers: Array = column.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
             if np.isfinite(numbers).all():
                 return numbers
         try:

@@ -13,8 +13,7 @@ from nacc.files.binary import BinaryTable
 from nacc.files.table import Selection, Table
 from nacc.files.tables import open_table
 from nacc.graph.build import check_size
-from nacc.graph.evaluate import SHORTEST_BLOCK
-from nacc.graph.node import Array, Shape
+from nacc.graph.node import SHORTEST_BLOCK, Array, Shape
 from nacc.graph.workers import Workers
 
 _READ_AT_ONCE = 1 << 23

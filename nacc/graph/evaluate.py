@@ -12,6 +12,7 @@ from nacc.errors import NaccError
 from nacc.graph.arrays import rearrange
 from nacc.graph.cuts import Piece, cut, stand_in, work_shape
 from nacc.graph.node import (
+    SHORTEST_BLOCK,
     Array,
     Concat,
     Constant,
@@ -29,8 +30,7 @@ from nacc.graph.node import (
     ordered,
 )
 
-# A longer axis is reduced in blocks, which workers can take in any order and get the same bits.
-SHORTEST_BLOCK, _LONGEST_BLOCK, _USUAL_BLOCKS = 1 << 12, 1 << 18, 256
+_LONGEST_BLOCK, _USUAL_BLOCKS = 1 << 18, 256
 
 
 def evaluate(roots: Sequence[Node], given: Mapping[Node, Array] | None = None) -> list[Array]:

@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 
+from nacc.graph.blockwise import Values
 from nacc.graph.cuts import Piece
 from nacc.graph.node import (
     Array,
@@ -38,7 +39,6 @@ from nacc.graph.node import (
     ordered,
 )
 from nacc.graph.program import Program
-from nacc.graph.remote import Values
 from nacc.graph.workers import Share, Subject
 
 _HASHED_ROWS = 4096

@@ -11,8 +11,8 @@ import numpy as np
 
 from nacc.errors import NaccError
 from nacc.graph import build, gates
+from nacc.graph.blockwise import gather
 from nacc.graph.node import Node, Nonzero, View
-from nacc.graph.remote import gather
 from nacc.graph.strides import dense_strides
 
 

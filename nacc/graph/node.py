@@ -22,6 +22,11 @@ Shape = tuple[int, ...]
 Reduction = Literal["sum", "max", "min", "norm", "logsumexp"]
 Role = Literal["input", "bias"]
 
+# A longer axis is reduced in blocks, which workers can take in any order and get the same bits.
+SHORTEST_BLOCK = 1 << 12
+# With more elements than this, data no longer fit in a cache.
+LONG_DATA = 1 << 21
+
 _serials = itertools.count()
 
 
@@ -34,10 +39,11 @@ def skip_serials(last: int) -> None:
 class Node:
     """`varies` says that it depends on a variable; a node that does not is called fixed.
 
-    `remote` says that it depends on `RemoteData`.
+    `long` says that it depends on data that are best taken a block of rows at a time, and `remote`
+    that some of those are `RemoteData`.
     """
 
-    __slots__ = ("operands", "place", "remote", "serial", "shape", "varies")
+    __slots__ = ("__weakref__", "long", "operands", "place", "remote", "serial", "shape", "varies")
 
     def __init__(self, operands: tuple[Node, ...], shape: Shape) -> None:
         self.operands = operands
@@ -45,12 +51,13 @@ class Node:
         self.place = current_place.get()
         # Operands exist before their users, so sorting by serial is a topological sort.
         self.serial = next(_serials)
-        self.varies = self.remote = False
+        self.varies = self.long = self.remote = False
         for operand in operands:
             if operand.varies:
                 self.varies = True
-            if operand.remote:
-                self.remote = True
+            if operand.long:
+                self.long = True
+                self.remote |= operand.remote
 
     @property
     def size(self) -> int:
@@ -75,6 +82,7 @@ class Data(Node):
 
     def __init__(self, name: str, value: Array) -> None:
         super().__init__((), value.shape)
+        self.long = value.size > LONG_DATA and len(value) > SHORTEST_BLOCK
         self.name = name
         self.value = value
 
@@ -86,7 +94,7 @@ class RemoteData(Data):
 
     def __init__(self, name: str, rows: Rows) -> None:
         Node.__init__(self, (), rows.shape)
-        self.remote = True
+        self.long = self.remote = True
         self.name = name
         self.rows = rows
 

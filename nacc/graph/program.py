@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nacc.errors import NaccError
-from nacc.graph import build, remote
+from nacc.graph import blockwise, build
 from nacc.graph.declare import finite_data
 from nacc.graph.expression import Constraint, Expression, Operand, as_expression
 from nacc.graph.node import Array, Constant, Data, Draw, Node, Variable, circuit_nodes, ordered
@@ -63,7 +63,7 @@ class Program:
 
     def holders(self, roots: Iterable[Node] | None = None) -> Workers | None:
         """The workers that hold rows under the roots, or under the output and the constraints."""
-        return remote.holders(self.roots if roots is None else roots, self.given)
+        return blockwise.holders(self.roots if roots is None else roots, self.given)
 
     def with_all_rows(self, function: Callable[[Program], Answer]) -> Answer:
         """Calls a pass that cannot share rows out: on one worker, if workers hold them."""
@@ -99,8 +99,8 @@ class Program:
     def values(self, nodes: Sequence[Node], point: Array | None = None) -> list[Array]:
         """The values of fixed nodes under the bound data, or of any nodes at a point."""
         if point is None:
-            return remote.gather(nodes, self.given)
-        return remote.gather(
+            return blockwise.gather(nodes, self.given)
+        return blockwise.gather(
             nodes, {**self.given, **dict(zip(self.variables, self.split(point), strict=True))}
         )
 

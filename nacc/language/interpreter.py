@@ -70,8 +70,8 @@ class Interpreter:
     def _check_values(self, program: Program) -> None:
         """An empty box, or a value that is not finite, is the file's fault: report it now."""
         _ = program.region
-        # Workers report what is wrong with their rows when they come to read them.
-        if self._machine.budget.has_pending_values and not program.holders():
+        # A pass over long data costs too much to make twice, so their faults wait for their use.
+        if self._machine.budget.has_pending_values and not any(root.long for root in program.roots):
             program.fixed_values(program.roots)
 
     def _execute(self, statements: Sequence[Statement]) -> None:

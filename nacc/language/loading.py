@@ -205,11 +205,15 @@ def file_data(
 def _table_data(
     name: str, table: Table, selection: Selection, workers: Workers | None
 ) -> Expression:
+    node: Data
     if rows := remote_rows(table, selection, workers):
-        return Expression(
-            RemoteData(declare.checked_name(name), rows), boolean=table.holds_truths(selection)
-        )
-    return declare.data(name, _chosen(table, selection))
+        node = RemoteData(declare.checked_name(name), rows)
+    else:
+        # A table's array is finite and is nobody else's, so it needs no copy.
+        array = np.asarray(table.select(selection), order="C")
+        array.flags.writeable = False
+        node = Data(declare.checked_name(name), array)
+    return Expression(node, boolean=table.holds_truths(selection))
 
 
 def _chosen(table: Table, selection: Selection) -> Any:

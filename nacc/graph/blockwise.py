@@ -1,12 +1,15 @@
-"""Computes with data whose rows lie with workers, to the bits that one machine would get.
+"""Computes with long data a block of rows at a time, here or on the workers that hold them.
 
 A *statistic* is a value for which all the rows must be seen, such as a column's mean. Those are
-found first, block by block. Any piece of any other value then needs just a few rows.
+found first. Any piece of any other value then needs just a few rows, and has the same bits wherever
+it is computed.
 """
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -15,23 +18,29 @@ from nacc.graph import cuts
 from nacc.graph.build import check_size
 from nacc.graph.cuts import Piece
 from nacc.graph.evaluate import blocks_along, combine, evaluate, reduced_blocks
-from nacc.graph.node import Array, Constant, Gather, Node, Nonzero, RemoteData, ordered
+from nacc.graph.node import Array, Constant, Data, Gather, Node, Nonzero, RemoteData, View, ordered
 from nacc.graph.workers import Share, Subject, Workers
+
+# An array of which each block needs this many times its own share is computed once, whole.
+_MOST_OVERLAP = 8
+# The last value of each statistic of data, with the arrays that were given for nodes under it.
+_statistics: weakref.WeakKeyDictionary[Node, tuple[dict[Node, Array], Array]]
+_statistics = weakref.WeakKeyDictionary()
 
 
 def holders(roots: Iterable[Node], given: Container[Node] = ()) -> Workers | None:
     """The workers that hold rows under the roots, if there are any."""
-    for node in _remote_nodes(roots, given):
+    for node in _long_nodes([root for root in roots if root.remote], given):
         if isinstance(node, RemoteData) and node.rows.workers:
             return node.rows.workers
     return None
 
 
-def _remote_nodes(roots: Iterable[Node], given: Container[Node]) -> list[Node]:
+def _long_nodes(roots: Iterable[Node], given: Container[Node]) -> list[Node]:
     def is_end(node: Node) -> bool:
-        return not node.remote or node in given
+        return not node.long or node in given
 
-    nodes = ordered([root for root in roots if root.remote], stop=is_end)
+    nodes = ordered([root for root in roots if root.long], stop=is_end)
     return [node for node in nodes if not is_end(node)]
 
 
@@ -40,9 +49,9 @@ def _is_statistic(node: Node) -> bool:
 
 
 def row_readers(roots: Sequence[Node]) -> set[Node]:
-    """Those of the fixed roots that need rows even when the statistics are known."""
+    """Those of the fixed roots that need remote rows even when the statistics are known."""
     readers: set[Node] = set()
-    for node in _remote_nodes(roots, ()):
+    for node in _long_nodes(roots, ()):
         follows = not readers.isdisjoint(node.operands) and not _is_statistic(node)
         if follows or isinstance(node, RemoteData):
             readers.add(node)
@@ -51,50 +60,60 @@ def row_readers(roots: Sequence[Node]) -> set[Node]:
 
 def gather(roots: Sequence[Node], given: Mapping[Node, Array] | None = None) -> list[Array]:
     """As `evaluate`, but rows stay with their workers unless a root is made of them."""
-    given = given or {}
-    if not holders(roots, given):
+    if not any(root.long for root in roots):
         return evaluate(roots, given)
-    values = Values.with_statistics(roots, given)
-    return [values.gathered(root) for root in roots]
+    values = Values.with_statistics(roots, given or {})
+    if holders(roots, values):
+        return [values.gathered(root) for root in roots]
+    return evaluate(roots, values)
 
 
 class Values(dict[Node, Array]):
-    """Known values, from which others follow on demand, here or on the workers."""
+    """Known values, from which others follow on demand."""
 
     @classmethod
     def with_statistics(cls, roots: Iterable[Node], given: Mapping[Node, Array]) -> Values:
         values = cls(given)
-        for node in filter(_is_statistic, _remote_nodes(roots, given)):
-            if isinstance(node, Nonzero):
-                mask = node.operands[0]
-                values[node] = evaluate([node], {mask: values.gathered(mask)})[0]
-            elif workers := holders([node], values):
-                values[node] = combine(node, values._spread(workers, reduced_blocks(node)))
-            else:
-                values[node] = evaluate([node], values)[0]
+        for node in filter(_is_statistic, _long_nodes(roots, given)):
+            inputs = {each: given[each] for each in ordered([node]) if each in given}
+            earlier, value = _statistics.get(node, ({}, None))
+            if value is None or _identities(earlier) != _identities(inputs):
+                value = values._statistic(node)
+                if not node.varies:
+                    _statistics[node] = inputs, value
+            values[node] = value
         return values
+
+    def _statistic(self, node: Node) -> Array:
+        if isinstance(node, Nonzero):
+            mask = node.operands[0]
+            return evaluate([node], {mask: self.gathered(mask)})[0]
+        return combine(node, self._each(reduced_blocks(node)))
 
     def __missing__(self, node: Node) -> Array:
         """Not kept, since a broadcast would be sent to the workers with all its repeats."""
-        return self.piece(Piece(node))
+        return self.piece(Piece(node)) if node.remote else evaluate([node], self)[0]
 
     def gathered(self, node: Node) -> Array:
-        """The whole of a value, for which this process reads no rows."""
-        if not (workers := holders([node], self)):
+        """The whole of a value, for which this process reads no remote rows."""
+        if not holders([node], self):
             return evaluate([node], self)[0]
         check_size(node.shape)
         axis = int(np.argmax(node.shape or (0,)))
         if blocks := blocks_along(node, axis) if node.shape else []:
-            return np.concatenate(self._spread(workers, blocks), axis)
-        return self._spread(workers, [Piece(node)])[0]
+            return np.concatenate(self._each(blocks), axis)
+        return self._each([Piece(node)])[0]
 
-    def _spread(self, workers: Workers, pieces: list[Piece]) -> list[Array]:
-        answers = workers.spread(_piece_values, Subject((self, pieces)), len(pieces))
-        return [value for _, values in answers for value in values]
+    def _each(self, pieces: list[Piece]) -> list[Array]:
+        """The values of neighbouring pieces of one node, each found where its rows are."""
+        if workers := holders([pieces[0].node], self):
+            answers = workers.spread(_piece_values, Subject((self, pieces)), len(pieces))
+            return [value for _, values in answers for value in values]
+        return _piece_values((Values(self), pieces), Share(0, len(pieces), 1))
 
     def piece(self, piece: Piece) -> Array:
         """Computed in this process, which reads the rows that it needs."""
-        node = cuts.carved(piece, self._cut, self._leaf)
+        node = cuts.carved(piece, partial(self._cut, _fraction(piece)), self._leaf)
         try:
             return evaluate([node])[0]
         except NaccError as error:
@@ -109,11 +128,14 @@ class Values(dict[Node, Array]):
                 leaf.node.rows.hold(leaf.start, leaf.stop)
             return cuts.stand_in(leaf.shape)
 
-        cuts.carved(piece, self._cut, hold)
+        if piece.node.remote:
+            cuts.carved(piece, partial(self._cut, _fraction(piece)), hold)
 
-    def _cut(self, piece: Piece) -> cuts.Cut | None:
+    def _cut(self, fraction: float, piece: Piece) -> cuts.Cut | None:
         node = piece.node
-        if node in self or not (node.remote and node.operands):
+        if node in self or not (node.long and node.operands):
+            return None
+        if not isinstance(node, View) and _fraction(piece) > _MOST_OVERLAP * fraction:
             return None
         small, needed = cuts.cut(piece, thinnest=True)
         if isinstance(node, Gather) and needed[0].axis is None:
@@ -127,7 +149,19 @@ class Values(dict[Node, Array]):
         node = piece.node
         if isinstance(node, RemoteData) and piece.axis == 0 and node not in self:
             return Constant(node.rows.read(piece.start, piece.stop))
-        return Constant(piece.of(evaluate([node], self)[0]))
+        value = self[node] if node in self else evaluate([node], self)[0]
+        if not isinstance(node, View | Constant | Data):
+            self[node] = value
+        return Constant(piece.of(value))
+
+
+def _fraction(piece: Piece) -> float:
+    node, axis, start, stop = piece
+    return 1.0 if axis is None else (stop - start) / cuts.work_shape(node)[axis]
+
+
+def _identities(arrays: Mapping[Node, Array]) -> dict[Node, int]:
+    return {node: id(array) for node, array in arrays.items()}
 
 
 def _piece_values(subject: tuple[Values, list[Piece]], share: Share) -> list[Array]:
