@@ -306,9 +306,10 @@ class Circuit:
             stochastic=pisgd_options,
         )
         circuit = self if seed is None else self._with_seed(seed)
-        program = circuit.program
-        program = program if scheduler is None else replace(program, workers=connect(scheduler))
-        solution = Run(program, options, callback).finish()
+        if scheduler is not None:
+            program = replace(circuit.program, workers=connect(scheduler))
+            circuit = Circuit.of(program, self.settings, self._origin)
+        solution = Run(circuit, options, callback).finish()
         return Result(**vars(solution), circuit=circuit, options=options)
 
     def _with_seed(self, seed: int) -> Circuit:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,28 +16,26 @@ from nacc.graph import build, functions
 from nacc.graph.expression import Constraint, Expression, Operand, as_expression, operation
 
 
-def _moved(layout: Callable[..., Any]) -> Callable[..., Expression]:
-    """A function of one array that only moves its elements. NumPy itself says where they go."""
-
-    @operation
-    def function(array: Operand, *arguments: Any, **keywords: Any) -> Expression:
-        source = as_expression(array)
-        # Counting from 1 leaves 0 for the zeros that the function fills in.
-        numbers = np.arange(1, source.size + 1).reshape(source.shape)
-        named = {key: _plain(value) for key, value in keywords.items()}
-        moved = np.asarray(layout(numbers, *map(_plain, arguments), **named))
-        if np.array_equal(moved.ravel(), numbers.ravel()):
-            return Expression(build.reshape(source.node, moved.shape), spread=True)
-        flat = functions.reshape(source, -1)
-        return flat[moved - 1] if moved.all() else functions.concat([[0.0], flat])[moved]
-
-    return function
+@operation
+def _moved(
+    layout: Callable[..., Any], array: Operand, /, *arguments: Any, **keywords: Any
+) -> Expression:
+    """`layout` only moves the elements of one array. NumPy itself says where they go."""
+    source = as_expression(array)
+    # Counting from 1 leaves 0 for the zeros that the function fills in.
+    numbers = np.arange(1, source.size + 1).reshape(source.shape)
+    named = {key: _plain(value) for key, value in keywords.items()}
+    moved = np.asarray(layout(numbers, *map(_plain, arguments), **named))
+    if np.array_equal(moved.ravel(), numbers.ravel()):
+        return Expression(build.reshape(source.node, moved.shape), spread=True)
+    flat = functions.reshape(source, -1)
+    return flat[moved - 1] if moved.all() else functions.concat([[0.0], flat])[moved]
 
 
 def _pad(array: Operand, pad_width: Any, mode: Any = "constant") -> Expression:
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise NaccError("np.pad can fill in only zeros or copies", "Use np.concatenate.")
-    return _moved(np.pad)(array, pad_width, mode)
+    return _moved(np.pad, array, pad_width, mode)
 
 
 def _split(split: Callable[..., Any]) -> Callable[..., list[Expression]]:
@@ -191,7 +190,7 @@ _MOVING = (
 )
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
-    **{layout: _moved(layout) for layout in _MOVING},
+    **{layout: partial(_moved, layout) for layout in _MOVING},
     np.hstack: _joined(np.atleast_1d, 1),
     np.vstack: _joined(np.atleast_2d, 0),
     np.column_stack: _joined(
@@ -217,7 +216,7 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     np.logaddexp: _paired(functions.logsumexp),
     np.inner: numpy_products.inner,
     np.vdot: lambda left, right: functions.reshape(left, -1) @ functions.reshape(right, -1),
-    np.trace: lambda matrix: functions.sum(_moved(np.diagonal)(matrix), -1),
+    np.trace: lambda matrix: functions.sum(_moved(np.diagonal, matrix), -1),
     np.ptp: lambda array, axis=None: (
         functions.largest(array, axis) - functions.smallest(array, axis)
     ),

@@ -10,16 +10,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nacc.graph.node import Array, Node
 from nacc.graph.penalty import violations
-from nacc.graph.program import Program
 from nacc.graph.workers import WorkersLostError
 from nacc.solvers.contract import Monitor, Options, Progress, Solution
 from nacc.solvers.validation import resolved
+
+if TYPE_CHECKING:
+    from nacc.api.circuit import Circuit
 
 # A solver that has not stopped by then is compiling or checking, and does not look at the flag.
 _PATIENCE_SECONDS = 0.35
@@ -30,11 +32,12 @@ class Run:
 
     def __init__(
         self,
-        program: Program,
+        circuit: Circuit,
         options: Options,
         callback: Callable[[Progress], bool | None] | None = None,
         progress: Callable[[Progress], None] | None = None,
     ) -> None:
+        program = circuit.program
         self._program, self._progress = program, progress
         self._options = resolved(program, options)
         # Otherwise the value that a solver reports is penalised, smoothed or estimated.
@@ -43,6 +46,8 @@ class Run:
         self._monitor = Monitor(callback and partial(_ends_solve, callback), self._note)
         self._best: Progress | None = None
         self._counts = 0, 0
+        if program.holders():
+            _ = circuit.fingerprint  # Saving needs it, and by then the workers may be busy or gone.
         self._began = time.perf_counter()
 
     def _note(self, progress: Progress) -> None:
@@ -60,6 +65,8 @@ class Run:
 
                 return solve(self._program, self._options, self._monitor)
         except KeyboardInterrupt:
+            if self._best is None and self._program.holders():
+                raise  # Not even the start has a value yet, so there is nothing to keep.
             return self.unfinished()
         except WorkersLostError as error:
             if self._best is None:

@@ -16,7 +16,7 @@ from nacc.api.circuit import Circuit
 from nacc.api.variables import input
 from nacc.errors import NaccError, Place, Source
 from nacc.graph import build
-from nacc.graph.expression import Expression, Operand, as_expression, holds_expressions, operation
+from nacc.graph.expression import Expression, Operand, array_of, as_expression, holds_expressions
 from nacc.graph.node import Array, ordered
 from nacc.graph.program import Program
 
@@ -114,7 +114,7 @@ class _NumPy:
         def function(array: Any, *arguments: Any, **keywords: Any) -> Any:
             if not holds_expressions(array):
                 return original(array, *arguments, **keywords)
-            joined = operation(as_expression)(array)
+            joined = array_of(array)
             if name not in _CONVERSIONS:
                 return original(joined, *arguments, **keywords)
             return _converted(joined, original(np.zeros(joined.shape), *arguments, **keywords))
@@ -150,7 +150,7 @@ class _Elementwise:
 
 def _stacked(value: Any) -> Any:
     is_list = holds_expressions(value) and not isinstance(value, Expression)
-    return operation(as_expression)(value) if is_list else value
+    return array_of(value) if is_list else value
 
 
 def _rebound(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -121,7 +121,7 @@ class _Solve:
             output,
             html,
         )
-        self._run = Run(invocation.circuit.program, options, progress=self._note)
+        self._run = Run(invocation.circuit, options, progress=self._note)
         self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
         # The watchdog's thread may conclude too.
         self._writing = threading.Lock()

@@ -208,6 +208,12 @@ def as_expression(value: Operand) -> Expression:
     return Expression(node, boolean=np.asarray(value).dtype == bool, spread=spread)
 
 
+@operation
+def array_of(parts: Operand) -> Expression:
+    """As `as_expression`, but the array follows its parts when they are built again."""
+    return as_expression(parts)
+
+
 def holds_expressions(value: Any) -> bool:
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
         return any(map(holds_expressions, value))

@@ -82,7 +82,7 @@ class Data(Node):
 
     def __init__(self, name: str, value: Array) -> None:
         super().__init__((), value.shape)
-        self.long = value.size > LONG_DATA and len(value) > SHORTEST_BLOCK
+        self.long = value.size > LONG_DATA and value.shape[:1] > (SHORTEST_BLOCK,)
         self.name = name
         self.value = value
 

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 from nacc.errors import NaccError
 from nacc.graph import functions
-from nacc.graph.expression import Expression, as_expression, index, operation
+from nacc.graph.expression import Expression, array_of, as_expression, index
 from nacc.graph.node import Draw
 
 Numeric: TypeAlias = float | Expression
@@ -32,7 +32,6 @@ _OPERATORS: dict[str, Callable[[Numeric, Numeric], Expression]] = {
     "**": functions.power,
 }
 _ON_FLOATS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-_array_of = operation(as_expression)
 
 
 class Listed:
@@ -55,7 +54,7 @@ class Listed:
                 f"the parts of an array have unequal shapes: {shapes[0]} and {shapes[1]}",
                 "Give each row the same length, or join the parts with concat([a, b]).",
             )
-        return _array_of(parts) if Expression in map(type, parts) else as_expression(parts)
+        return array_of(parts) if Expression in map(type, parts) else as_expression(parts)
 
 
 def numeric(value: Value) -> Numeric:

@@ -46,7 +46,7 @@ def idle(client):
 
 
 def test_each_worker_holds_its_share_and_the_driver_holds_none(tmp_path, idle):
-    rows = 900_000
+    rows = 1_500_000
     np.save(tmp_path / "rows.npy", np.random.default_rng(0).normal(size=(rows, 8)))
     text = ROBUST.replace('"y"', "-1").replace("rows.parquet", "rows.npy")
     result = nacc.parse(text, directory=tmp_path, scheduler=idle).solve()
@@ -56,7 +56,7 @@ def test_each_worker_holds_its_share_and_the_driver_holds_none(tmp_path, idle):
     assert [node.rows._held for node in data] == [{}, {}]
     held = held_by_workers(idle)
     assert len(held) == 3
-    assert all(len(each) == 2 and 0.3 * rows < min(each) <= max(each) < 0.5 * rows for each in held)
+    assert all(len(each) == 2 and 0.3 * rows < min(each) <= max(each) < 0.4 * rows for each in held)
 
 
 @pytest.mark.parametrize("ending", ["output mean(abs(r))", "output norm(r) + sum(abs(w))"])

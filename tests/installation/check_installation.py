@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
@@ -130,3 +131,12 @@ def test_a_missing_extra_names_the_command_that_installs_it(installed):
 
     installed.run("pip", "install", "--no-compile", requirement)
     assert json.loads(installed.run("nacc", "eval", "net.nac", "--json").stdout)["value"] == 3
+
+
+def test_a_scheduler_without_its_extra_names_what_to_install(installed):
+    command = ["solve", "fit.nac", "--scheduler", "tcp://127.0.0.1:1"]
+    message = " ".join(installed.run("nacc", *command, status=2).stderr.split())
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert f'pip install "{extras["dask"][0]}"' in message
