@@ -13,7 +13,14 @@ import numpy as np
 from nacc.api import numpy_products
 from nacc.errors import NaccError
 from nacc.graph import build, functions
-from nacc.graph.expression import Constraint, Expression, Operand, as_expression, operation
+from nacc.graph.expression import (
+    Constraint,
+    Expression,
+    Operand,
+    array_of,
+    as_expression,
+    operation,
+)
 
 
 @operation
@@ -226,7 +233,7 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     np.log10: lambda z: functions.log(z) / math.log(10),
     np.fmax: functions.max,
     np.fmin: functions.min,
-    np.copy: as_expression,
+    np.copy: array_of,
     np.size: lambda array: array.size,
     np.zeros_like: lambda array, dtype=None: np.zeros(array.shape, dtype),
     np.ones_like: lambda array, dtype=None: np.ones(array.shape, dtype),

@@ -13,10 +13,19 @@ from numpy.typing import ArrayLike
 
 from nacc.api.arguments import expect
 from nacc.api.circuit import Circuit
+from nacc.api.overwrites import check_overwrites
 from nacc.api.variables import input
 from nacc.errors import NaccError, Place, Source
 from nacc.graph import build
-from nacc.graph.expression import Expression, Operand, array_of, as_expression, holds_expressions
+from nacc.graph.expression import (
+    Expression,
+    Operand,
+    Overwrite,
+    array_of,
+    as_expression,
+    holds_expressions,
+    overwrites,
+)
 from nacc.graph.node import Array, ordered
 from nacc.graph.program import Program
 
@@ -49,6 +58,8 @@ def trace(
     expect("fun", fun, Callable, "a function")
     start = build.float_array(x0)
     x = input("x", start.shape, lower=lower, upper=upper, start=start)
+    noted: list[Overwrite] = []
+    token = overwrites.set(noted)
     try:
         output, required = _rebound(fun)(x, *args), constraints and _rebound(constraints)(x)
     except (NaccError, TypeError, ValueError, AttributeError) as error:
@@ -57,18 +68,22 @@ def trace(
         message = cause.message if isinstance(cause, NaccError) else str(cause)
         advice = f"{cause.advice}\n{_ADVICE}".strip() if isinstance(cause, NaccError) else _ADVICE
         raise NaccError(f"cannot trace this: {message}", advice, _users_place(error)) from error
+    finally:
+        overwrites.reset(token)
     if output is None or isinstance(output, tuple):
         raise NaccError(
             f"the function returned {'nothing' if output is None else 'a tuple'}",
             "Return the value alone: nacc derives the gradient.",
         )
     circuit = Circuit(output, constraints=required, names={"x": x})
+    excesses = [constraint.excess for constraint in circuit.program.constraints]
+    check_overwrites([as_expression(output), *excesses], noted)
     _compare(lambda point: fun(point.reshape(start.shape).copy(), *args), circuit.program)
     return circuit
 
 
 def _compare(fun: Callable[[Array], Any], program: Program) -> None:
-    """Tracing cannot see an array change in place, or a test of its type, but the values can."""
+    """Tracing cannot see a test of an array's type, or every change in place, but values can."""
     nodes = ordered([program.output])
     if len(program.variables) > 1 or max(node.size for node in nodes) > _LARGEST_COMPARED:
         return

@@ -23,5 +23,3 @@ class Declarer(Protocol):
 
 input: Declarer = operation(declare.input)
 bias: Declarer = operation(declare.bias)
-# Pickle finds a function by its module and name.
-input.__module__ = bias.__module__ = __name__

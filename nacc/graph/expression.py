@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple, ParamSpec, TypeAlias, Union
 
 import numpy as np
@@ -21,6 +22,8 @@ Parameters = ParamSpec("Parameters")
 
 # The NumPy functions that accept expressions. The package fills it when it is imported.
 NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+# All that `operation` has made, by name.
+_OPERATIONS: dict[str, list[Callable[..., Expression]]] = {}
 
 _BRANCH_ADVICE = (
     "A circuit has no branches. Write max(a, b) for `a if a > b else b`, relu(z) for "
@@ -34,6 +37,27 @@ class Recipe(NamedTuple):
     function: Callable[..., Expression]
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Many operations are closures, which pickle could not find by their names."""
+        name = self.function.__qualname__
+        number = _OPERATIONS[name].index(self.function)
+        return _unpickled_recipe, (name, number, self.arguments, self.keywords)
+
+
+def _unpickled_recipe(name: str, number: int, *parts: Any) -> Recipe:
+    return Recipe(_OPERATIONS[name][number], *parts)
+
+
+class Overwrite(NamedTuple):
+    """`old += ...` or the like, which gave `new`. NumPy would have changed the array itself."""
+
+    old: Expression
+    new: Expression
+
+
+# Tracing sets this, to learn of each.
+overwrites: ContextVar[list[Overwrite] | None] = ContextVar("overwrites", default=None)
 
 
 class Constraint:
@@ -57,6 +81,16 @@ def _call(function: Any, *, swap: bool = False) -> Callable[..., Any]:
     def method(self: Expression, *arguments: Any, **keywords: Any) -> Any:
         ordered = (*arguments, self) if swap else (self, *arguments)
         return NUMPY_FUNCTIONS[function](*ordered, **keywords)
+
+    return method
+
+
+def _in_place(function: Any) -> Callable[..., Any]:
+    def method(self: Expression, other: Any) -> Any:
+        new = NUMPY_FUNCTIONS[function](self, other)
+        if self.shape and (noted := overwrites.get()) is not None:
+            noted.append(Overwrite(self, new))
+        return new
 
     return method
 
@@ -136,8 +170,10 @@ class Expression:
         return translation(*arguments, **keywords)
 
     def copy(self) -> Expression:
-        """Itself, since an expression never changes."""
-        return self
+        return array_of(self)
+
+    def flatten(self) -> Expression:
+        return array_of(self.ravel())
 
     def reshape(self, *shape: Any) -> Expression:
         result: Expression = NUMPY_FUNCTIONS[np.reshape](
@@ -153,6 +189,8 @@ class Expression:
     __mod__, __rmod__ = _call(np.remainder), _call(np.remainder, swap=True)
     __pow__, __rpow__ = _call(np.power), _call(np.power, swap=True)
     __matmul__, __rmatmul__ = _call(np.matmul), _call(np.matmul, swap=True)
+    __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
+    __itruediv__, __ipow__ = map(_in_place, (np.divide, np.power))
     __neg__, __pos__, __abs__ = _call(np.negative), _call(np.positive), _call(np.absolute)
     __lt__, __le__ = _call(np.less), _call(np.less_equal)
     __gt__, __ge__ = _call(np.greater), _call(np.greater_equal)
@@ -160,7 +198,8 @@ class Expression:
     __hash__ = object.__hash__
     sum, mean, std = _call(np.sum), _call(np.mean), _call(np.std)
     max, min, clip, dot = _call(np.max), _call(np.min), _call(np.clip), _call(np.dot)
-    transpose, ravel, flatten = _call(np.transpose), _call(np.ravel), _call(np.ravel)
+    transpose, ravel = _call(np.transpose), _call(np.ravel)
+    var, cumsum, prod = _call(np.var), _call(np.cumsum), _call(np.prod)
 
 
 def operation(function: Callable[Parameters, Expression]) -> Callable[Parameters, Expression]:
@@ -174,6 +213,7 @@ def operation(function: Callable[Parameters, Expression]) -> Callable[Parameters
         result.recipe = Recipe(recorded, kept, named)
         return result
 
+    _OPERATIONS.setdefault(recorded.__qualname__, []).append(recorded)
     return recorded
 
 

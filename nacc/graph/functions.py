@@ -133,7 +133,7 @@ def _axes(array: Expression, axis: Any) -> Shape:
     return axes
 
 
-def _reduction(kind: Reduction, name: str | None = None) -> Callable[..., Expression]:
+def _reduction(kind: Reduction) -> Callable[..., Expression]:
     def function(array: Operand, axis: Any = None, *, keepdims: bool = False) -> Expression:
         array = as_expression(array)
         axes = _axes(array, axis)
@@ -143,12 +143,12 @@ def _reduction(kind: Reduction, name: str | None = None) -> Callable[..., Expres
             node = build.reshape(node, kept)
         return Expression(node, spread=keepdims)
 
-    function.__name__ = function.__qualname__ = name or kind
+    function.__name__ = function.__qualname__ = kind
     return operation(function)
 
 
 sum, norm, logsumexp = _reduction("sum"), _reduction("norm"), _reduction("logsumexp")
-largest, smallest = _reduction("max", "largest"), _reduction("min", "smallest")
+largest, smallest = _reduction("max"), _reduction("min")
 
 
 @operation

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nacc
-from nacc.graph.expression import NUMPY_FUNCTIONS
+from nacc.graph.expression import NUMPY_FUNCTIONS, Recipe
 from tests.oracles.random_circuits import random_program
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -38,7 +38,7 @@ def test_every_function_that_a_recipe_may_name():
     functions = [getattr(nacc, name) for name in nacc.__all__] + list(NUMPY_FUNCTIONS.values())
     recorded = [function for function in functions if hasattr(function, "__wrapped__")]
     assert len(recorded) > 30
-    assert [copied(function) for function in recorded] == recorded
+    assert [copied(Recipe(function, (), {})).function for function in recorded] == recorded
 
 
 def test_a_deep_chain():

@@ -152,7 +152,7 @@ def shifting_in_a_helper(x):
     [scaling_a_slice, shifting_in_a_helper, lambda x: x[0] if np.isscalar(x[0]) else x[1]],
 )
 def test_a_circuit_that_is_not_the_function_is_refused(function, start):
-    with pytest.raises(nacc.NaccError, match=r"function gives .* but its circuit gives"):
+    with pytest.raises(nacc.NaccError, match=r"in place|function gives .* but its circuit"):
         nacc.trace(function, start, lower=np.minimum(start, 0))
 
 
@@ -177,3 +177,41 @@ def test_the_comparison_passes_rounding_domains_and_naccs_own_functions(function
     circuit = nacc.trace(function, start)
     assert circuit.compile().value(circuit.start) == pytest.approx(value, abs=1e-12)
     assert np.array_equal(start, X)
+
+
+def through_another_name(x):
+    y = x * 1
+    z = y
+    y += 1
+    return z
+
+
+def through_a_slice(x):
+    y = x * 1
+    head = y[:2]
+    head *= 3
+    return y
+
+
+@pytest.mark.parametrize("changed", [through_another_name, through_a_slice])
+def test_a_change_in_place_is_refused_where_no_value_near_the_start_shows_it(changed):
+    with pytest.raises(nacc.NaccError, match="changed in place"):
+        nacc.trace(lambda x: np.maximum(changed(x).sum(), 100), np.zeros(3))
+    with pytest.raises(nacc.NaccError, match="changed in place"):
+        nacc.trace(np.sum, np.zeros(3), constraints=lambda x: changed(x) <= 0)
+
+
+def test_changes_in_place_to_copies_and_numbers_are_followed():
+    def function(x):
+        copy, flat, picked, total = x.copy(), x.flatten(), x[[0, 2, 1]], x[0]
+        early = copy[1]
+        for array in (copy, flat, picked):
+            array += 1
+            array *= x
+            total += array.sum()
+        return total + early + x.var()
+
+    point = np.array([1.0, 2.0, 4.0])
+    assert nacc.trace(function, np.zeros(3)).compile().value(point) == pytest.approx(
+        function(point)
+    )
