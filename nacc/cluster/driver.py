@@ -125,7 +125,9 @@ class DaskWorkers:
         serial, living = next(self._serials), set(self._tokens.values())
         calls = []
         for seat, share in shares:
-            request = (serial, living, token, value, function, (share, *arguments(share)))
+            # A second copy would replace the first, and lose what earlier calls left in it.
+            fresh = None if token in seat.sent else value
+            request = (serial, living, token, fresh, function, (share, *arguments(share)))
             try:
                 calls.append(seat.actor.answer(pickle.dumps(request, pickle.HIGHEST_PROTOCOL)))
             except RuntimeError:  # This is how Dask refuses a call to an actor that it has lost.

@@ -199,3 +199,20 @@ def test_a_scheduler_that_is_no_address_or_lacks_its_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "nacc.cluster.driver")
     with pytest.raises(nacc.NaccError, match='pip install "distributed'):
         nacc.parse(VALLEYS, scheduler="tcp://127.0.0.1:1")
+
+
+def test_a_worker_keeps_its_values_when_others_join_in_at_a_later_stage(folder, tmp_path, client):
+    """One worker has all of the short table, and returns to it after the stage over the long."""
+    short, long = np.random.default_rng(0).normal(size=(5000, 6)), np.load(folder / "rows.npy")
+    np.save(tmp_path / "short.npy", short)
+    text = f"""
+        data A = load("short.npy")
+        data X = load("{folder / "rows.npy"}")
+        input v[6] = 0.1
+        input w[8] = 0.1
+        r = exp(A @ v)
+        output mean(abs(r - mean(abs(X @ w - mean(r)))))"""
+    circuit = nacc.parse(text, directory=tmp_path, scheduler=client)
+    r = np.exp(short.sum(axis=1) / 10)
+    expected = np.abs(r - np.abs(long.sum(axis=1) / 10 - r.mean()).mean()).mean()
+    assert circuit.compile().value(circuit.start) == pytest.approx(expected, rel=1e-12)
