@@ -18,7 +18,20 @@ from nacc.graph import cuts
 from nacc.graph.build import check_size
 from nacc.graph.cuts import Piece
 from nacc.graph.evaluate import blocks_along, combine, evaluate, reduced_blocks
-from nacc.graph.node import Array, Constant, Data, Gather, Node, Nonzero, RemoteData, View, ordered
+from nacc.graph.node import (
+    Array,
+    Constant,
+    Contract,
+    Data,
+    Gather,
+    Map,
+    Node,
+    Nonzero,
+    Reduce,
+    RemoteData,
+    View,
+    ordered,
+)
 from nacc.graph.workers import Share, Subject, Workers
 
 # An array of which each block needs this many times its own share is computed once, whole.
@@ -137,6 +150,9 @@ class Values(dict[Node, Array]):
             return None
         if not isinstance(node, View) and _fraction(piece) > _MOST_OVERLAP * fraction:
             return None
+        # NumPy drops an axis of length 1, and then picks other loops, which round differently.
+        if isinstance(node, Map | Reduce | Contract) and _is_sliver(piece):
+            return cuts.from_pair(piece)
         small, needed = cuts.cut(piece, thinnest=True)
         if isinstance(node, Gather) and needed[0].axis is None:
             # The rows that a mask picks lie together, though only their values can show it.
@@ -158,6 +174,12 @@ class Values(dict[Node, Array]):
 def _fraction(piece: Piece) -> float:
     node, axis, start, stop = piece
     return 1.0 if axis is None else (stop - start) / cuts.work_shape(node)[axis]
+
+
+def _is_sliver(piece: Piece) -> bool:
+    """Whether it has just one index of a longer axis of the node's value."""
+    node, axis, start, stop = piece
+    return axis is not None and axis < len(node.shape) and stop - start == 1 < node.shape[axis]
 
 
 def _identities(arrays: Mapping[Node, Array]) -> dict[Node, int]:

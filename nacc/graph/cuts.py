@@ -78,7 +78,8 @@ def carved(
             pending += step[1]
         else:
             made[piece] = leaf(piece)
-    for piece in sorted(steps, key=lambda piece: piece.node.serial):
+    # Operands come first, and a piece may be taken from a wider one of its own node.
+    for piece in sorted(steps, key=lambda piece: (piece.node.serial, piece.start - piece.stop)):
         small, needed = steps[piece]
         made[piece] = rebuilt(small, [made[operand] for operand in needed])
     return made[whole]
@@ -97,6 +98,16 @@ def cut(piece: Piece, *, thinnest: bool = False) -> Cut:
         pairs = zip(node.operands, _operand_axes(node, axis), strict=True)
         needed = [Piece(part) if at is None else Piece(part, at, start, stop) for part, at in pairs]
     return rebuilt(node, [stand_in(part.shape) for part in needed]), needed
+
+
+def from_pair(piece: Piece) -> Cut:
+    """A piece of one index, as a view of the piece that has a neighbouring index too."""
+    node, axis, start, _ = piece
+    assert axis is not None
+    first = max(0, start - 1)
+    pair = Piece(node, axis, first, first + 2)
+    strides = dense_strides(pair.shape)
+    return View(stand_in(pair.shape), piece.shape, (start - first) * strides[axis], strides), [pair]
 
 
 def _operand_axes(node: Node, axis: int) -> list[int | None]:

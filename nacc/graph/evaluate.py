@@ -120,7 +120,10 @@ def _block_value(block: Piece, operands: Sequence[Array]) -> Array:
 
 def _arithmetic(node: Node, operands: Sequence[Array]) -> Any:
     if isinstance(node, Map):
-        return node.gate.evaluate(*operands)
+        # NumPy's exp and log take another routine for an array that runs backwards in memory.
+        return node.gate.evaluate(
+            *(each.copy() if min(each.strides, default=0) < 0 else each for each in operands)
+        )
     # NumPy's order of summing follows the layout in memory, which a block need not share.
     operands = [np.asarray(operand, order="C") for operand in operands]
     if isinstance(node, Contract):

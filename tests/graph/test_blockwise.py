@@ -7,6 +7,9 @@ import pytest
 
 import nacc
 from nacc.graph import node
+from nacc.graph.blockwise import Values
+from nacc.graph.cuts import Piece
+from nacc.graph.evaluate import evaluate
 
 ROWS = 20_011
 TABLE = np.random.default_rng(0).normal(size=(ROWS, 5)) + np.arange(5)
@@ -42,6 +45,26 @@ def test_blocks_give_the_bits_of_the_whole(name, monkeypatch):
     result = whole.solve()
     assert result.certified
     assert blocks.verify(result) == whole.verify(result)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda X: X @ TABLE[:25],
+        lambda X: TABLE[:25, 0] @ X.T,
+        lambda X: np.sum(2 * X.T, axis=0),
+        lambda X: np.exp(X[::-1]),
+        lambda X: np.exp(X[::-1, 0]),
+    ],
+)
+def test_one_row_or_column_has_the_bits_that_it_has_in_the_whole(prepare, monkeypatch):
+    monkeypatch.setattr(node, "LONG_DATA", 0)
+    root = prepare(nacc.data("X", np.tile(TABLE, 5) / np.arange(1, 26))).node
+    (whole,) = evaluate([root])
+    for axis, length in enumerate(root.shape):
+        for index in (*range(min(length, 20)), length - 1):
+            piece = Piece(root, axis, index, index + 1)
+            assert Values().piece(piece).tobytes() == piece.of(whole).tobytes()
 
 
 def test_kept_statistics_follow_the_data(monkeypatch):
