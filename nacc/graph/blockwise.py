@@ -36,6 +36,9 @@ from nacc.graph.workers import Share, Subject, Workers
 
 # An array of which each block needs this many times its own share is computed once, whole.
 _MOST_OVERLAP = 8
+# Blocks repeat a node's work for each statistic and each view above it. With more nodes than this,
+# one machine does better to compute each once, whole.
+_MOST_NODES = 64
 # The last value of each statistic of data, with the arrays that were given for nodes under it.
 _statistics: weakref.WeakKeyDictionary[Node, tuple[dict[Node, Array], Array]]
 _statistics = weakref.WeakKeyDictionary()
@@ -85,9 +88,13 @@ class Values(dict[Node, Array]):
     """Known values, from which others follow on demand."""
 
     @classmethod
-    def with_statistics(cls, roots: Iterable[Node], given: Mapping[Node, Array]) -> Values:
-        values = cls(given)
-        for node in filter(_is_statistic, _long_nodes(roots, given)):
+    def with_statistics(cls, roots: Sequence[Node], given: Mapping[Node, Array]) -> Values:
+        values, nodes = cls(given), _long_nodes(roots, given)
+        if len(nodes) > _MOST_NODES and not holders(roots, given):
+            bases = list(map(_viewed, roots))
+            values.update(zip(bases, evaluate(bases, given), strict=True))
+            return values
+        for node in filter(_is_statistic, nodes):
             inputs = {each: given[each] for each in ordered([node]) if each in given}
             earlier, value = _statistics.get(node, ({}, None))
             if value is None or _identities(earlier) != _identities(inputs):
@@ -105,7 +112,7 @@ class Values(dict[Node, Array]):
 
     def __missing__(self, node: Node) -> Array:
         """Not kept, since a broadcast would be sent to the workers with all its repeats."""
-        return self.piece(Piece(node)) if node.remote else evaluate([node], self)[0]
+        return self.piece(Piece(node)) if node.long else evaluate([node], self)[0]
 
     def gathered(self, node: Node) -> Array:
         """The whole of a value, for which this process reads no remote rows."""
@@ -169,6 +176,12 @@ class Values(dict[Node, Array]):
         if not isinstance(node, View | Constant | Data):
             self[node] = value
         return Constant(piece.of(value))
+
+
+def _viewed(node: Node) -> Node:
+    while isinstance(node, View):
+        node = node.operands[0]
+    return node
 
 
 def _fraction(piece: Piece) -> float:

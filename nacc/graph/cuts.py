@@ -160,7 +160,8 @@ def _cut_view(node: View, piece: Piece, thinnest: bool) -> Cut:
     flat = Affine(node.offset + piece.start * step, node.strides)
     needed = Piece(operand)
     if step or (thinnest and operand.size > 1):
-        narrow, within = _narrowed(operand, flat, shape, piece.axis)
+        along = None if shape == node.shape else piece.axis
+        narrow, within = _narrowed(operand, flat, shape, along)
         # Reading most of the operand for every block would repeat its work many times over.
         if thinnest or 2 * math.prod(narrow.shape) <= operand.size:
             needed, flat = narrow, within

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import nacc
-from nacc.graph import node
+from nacc.certify import enclose_value
+from nacc.graph import gates, node
 from nacc.graph.blockwise import Values
 from nacc.graph.cuts import Piece
 from nacc.graph.evaluate import evaluate
@@ -65,6 +66,30 @@ def test_one_row_or_column_has_the_bits_that_it_has_in_the_whole(prepare, monkey
         for index in (*range(min(length, 20)), length - 1):
             piece = Piece(root, axis, index, index + 1)
             assert Values().piece(piece).tobytes() == piece.of(whole).tobytes()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "for k in range(12) { Z = (Z - mean(Z, axis=0)) / std(Z, axis=0) }; s = sum(abs(Z @ w))",
+        "for k in range(30) { Z = (Z[1:] + Z[:-1]) / 2 }; s = sum(abs(Z @ w))",
+        "for k in range(40) { s = s + abs(Z[k] @ w) }",
+    ],
+)
+def test_blocks_do_not_repeat_the_work_of_a_long_preparation(lines, monkeypatch):
+    monkeypatch.setattr(node, "LONG_DATA", 0)
+    computed = []
+
+    def counted(array):
+        computed.append(array.size)
+        return np.tanh(array)
+
+    text = f"data X = [[1]]\ninput w[5] = 1\nZ = tanh(X)\ns = 0\n{lines}\noutput s"
+    circuit = nacc.parse(text, data={"X": TABLE})
+    monkeypatch.setitem(vars(gates.TANH), "evaluate", counted)
+    enclosure = enclose_value(circuit.program, circuit.program.output, circuit.start)
+    assert circuit.compile().value(circuit.start) == pytest.approx(enclosure.lower)
+    assert 0 < sum(computed) <= 3 * TABLE.size
 
 
 def test_kept_statistics_follow_the_data(monkeypatch):
