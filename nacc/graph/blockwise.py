@@ -19,6 +19,7 @@ from nacc.graph.build import check_size
 from nacc.graph.cuts import Piece
 from nacc.graph.evaluate import blocks_along, combine, evaluate, reduced_blocks
 from nacc.graph.node import (
+    SHORTEST_BLOCK,
     Array,
     Constant,
     Contract,
@@ -61,7 +62,13 @@ def _long_nodes(roots: Iterable[Node], given: Container[Node]) -> list[Node]:
 
 
 def _is_statistic(node: Node) -> bool:
-    return isinstance(node, Nonzero) or bool(reduced_blocks(node))
+    if not (blocks := reduced_blocks(node)):
+        return isinstance(node, Nonzero)
+    if max(node.shape, default=0) <= SHORTEST_BLOCK:
+        return True
+    # A sum along each row of a wide table has blocks too, but needs no other rows.
+    tables = (each for each in ordered([node]) if isinstance(each, Data) and each.long)
+    return blocks[-1].stop == max(table.shape[0] for table in tables)
 
 
 def row_readers(roots: Sequence[Node]) -> set[Node]:

@@ -216,3 +216,13 @@ def test_a_worker_keeps_its_values_when_others_join_in_at_a_later_stage(folder, 
     r = np.exp(short.sum(axis=1) / 10)
     expected = np.abs(r - np.abs(long.sum(axis=1) / 10 - r.mean()).mean()).mean()
     assert circuit.compile().value(circuit.start) == pytest.approx(expected, rel=1e-12)
+
+
+def test_a_sum_along_the_rows_of_a_wide_table_needs_no_other_rows(tmp_path, client):
+    table = np.lib.format.open_memmap(tmp_path / "wide.npy", "w+", np.uint8, (1 << 16, 4097))
+    table[-1] = 2
+    table.flush()
+    X = nacc.data("X", tmp_path / "wide.npy", scheduler=client)
+    circuit = nacc.Circuit(abs(nacc.input("c") - X[0, 0]))
+    # The table is over the limit for one process, so no worker can have read all of it.
+    assert circuit.value(nacc.sum(X, axis=1)[-2:]).tolist() == [0, 2 * 4097]
