@@ -23,6 +23,13 @@ from nacc.graph.node import Array, Shape
 _STORED_BYTES = 16 * limits.STORED_ELEMENTS
 _BATCH_ROWS = 1 << 14  # A batch is transposed, which is fast only while it fits in a cache.
 
+# A file's size and time of change. New numbers alone need not change the size.
+Stamp = tuple[int, int]
+
+
+def _stamp(path: Path) -> Stamp:
+    return check_file(path), path.stat().st_mtime_ns
+
 
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[None]:
@@ -43,10 +50,10 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 class BinaryTable(Table):
-    """Any stretch of its `rows` can be read by itself. `stored_bytes` is its size on disk."""
+    """Any stretch of its `rows` can be read by itself. It has a stamp for each of its files."""
 
     rows: int
-    stored_bytes: int
+    stamps: tuple[Stamp, ...]
 
     def shape_of(self, selection: Selection) -> Shape:
         return (self.rows,) if selection.vector else (self.rows, len(self._positions(selection)))
@@ -66,7 +73,7 @@ class NumpyTable(BinaryTable):
     """An array of any shape. The columns of a matrix can be chosen by position."""
 
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
-        self.stored_bytes = check_file(path)
+        self.stamps = (_stamp(path),)
         with _reading(path), np.errstate(all="ignore"):
             # Mapping allocates nothing, refuses pickles and fails if the file is too short.
             self._mapped = np.lib.format.open_memmap(path, mode="r")
@@ -125,9 +132,9 @@ class ParquetTable(BinaryTable):
         from pyarrow import parquet
 
         self._parts: dict[Path, Any] = {}
-        self.stored_bytes = 0
+        self.stamps = ()
         for part in _parts(path) if path.is_dir() else [path]:
-            self.stored_bytes += check_file(part)
+            self.stamps += (_stamp(part),)
             with _reading(part), part.open("rb") as file:
                 reader = parquet.ParquetFile(file)
                 self._parts[part] = reader.metadata

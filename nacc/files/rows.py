@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nacc.errors import NaccError
-from nacc.files.binary import BinaryTable
+from nacc.files.binary import BinaryTable, Stamp
 from nacc.files.table import Selection, Table
 from nacc.files.tables import open_table
 from nacc.graph.build import check_size
@@ -27,26 +27,26 @@ def remote_rows(table: Table, selection: Selection, workers: Workers | None) -> 
     if not (workers and isinstance(table, BinaryTable) and table.rows > SHORTEST_BLOCK):
         return None
     shape = table.shape_of(selection)
-    return FileRows(table.path.absolute(), selection, shape, table.stored_bytes, workers)
+    return FileRows(table.path.absolute(), selection, shape, table.stamps, workers)
 
 
 class FileRows:
-    """`shape` and `stored_bytes` are as the driver found them."""
+    """`shape` and `stamps` are as the driver found them."""
 
     def __init__(
         self,
         path: Path,
         selection: Selection,
         shape: Shape,
-        stored_bytes: int,
+        stamps: tuple[Stamp, ...],
         workers: Workers | None = None,
     ) -> None:
         self.shape, self.workers = shape, workers
-        self._path, self._selection, self._stored_bytes = path, selection, stored_bytes
+        self._path, self._selection, self._stamps = path, selection, stamps
         self._held: dict[int, Array] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _found, (self._path, self._selection, self.shape, self._stored_bytes)
+        return _found, (self._path, self._selection, self.shape, self._stamps)
 
     def hold(self, start: int, stop: int) -> None:
         spans = [(first, first + len(rows)) for first, rows in sorted(self._held.items())]
@@ -79,15 +79,15 @@ class FileRows:
         except NaccError as error:
             raise NaccError(error.message, _SAME_FILE) from None
         assert isinstance(table, BinaryTable)
-        if (table.shape_of(self._selection), table.stored_bytes) != (
-            self.shape,
-            self._stored_bytes,
-        ):
+        if table.stamps != self._stamps or table.shape_of(self._selection) != self.shape:
             raise NaccError(f"{self._path} is not the file that the circuit loaded", _SAME_FILE)
         return table
 
 
-_SAME_FILE = "Every worker must find the same file under this path, and it must not change."
+_SAME_FILE = (
+    "Every worker must find the same file under this path, and it must not change. "
+    "A copy must keep the file's time, as with cp -p or rsync -a."
+)
 
 
 def _found(*description: Any) -> FileRows:

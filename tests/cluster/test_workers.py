@@ -37,6 +37,13 @@ def kill_a_worker(client):
     os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
 
 
+def rewrite(path, array):
+    """A second later, whatever the grain of the file system's clock."""
+    later = path.stat().st_mtime + 1
+    np.save(path, array)
+    os.utime(path, (later, later))
+
+
 @pytest.fixture
 def idle(client):
     """The client, once all three workers are there and hold nothing."""
@@ -173,12 +180,24 @@ def test_a_file_that_workers_cannot_find_or_that_differs_is_refused(tmp_path, cl
     path = tmp_path / "rows.npy"
     np.save(path, np.ones(90_000))
     circuit = nacc.Circuit(nacc.mean(abs(nacc.data("y", path, scheduler=client) - nacc.input("c"))))
-    np.save(path, np.ones(90_001))
-    with pytest.raises(nacc.NaccError, match="not the file that the circuit loaded"):
-        circuit.solve()
+    for length in (90_001, 90_000):
+        rewrite(path, np.zeros(length))
+        with pytest.raises(nacc.NaccError, match="not the file that the circuit loaded"):
+            circuit.solve()
     path.unlink()
     with pytest.raises(nacc.NaccError, match="Every worker must find the same file"):
         circuit.solve()
+
+
+def test_a_file_that_is_written_and_loaded_again_gives_its_new_rows(tmp_path, client):
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", np.ones(9000))
+    a = nacc.data("a", tmp_path / "a.npy", scheduler=client)
+    for number in (2, 3):
+        rewrite(tmp_path / "b.npy", np.full(9000, number))
+        b = nacc.data("b", tmp_path / "b.npy", scheduler=client)
+        circuit = nacc.Circuit(abs(nacc.input("c") - nacc.sum(a * b) - nacc.sum(b * a)))
+        assert circuit.compile().value([0]) == 18_000 * number
 
 
 def test_data_may_exceed_the_limit_for_one_machine(tmp_path, client):
