@@ -133,6 +133,7 @@ class ParquetTable(BinaryTable):
 
         self._parts: dict[Path, Any] = {}
         self.stamps = ()
+        self._not_boolean: set[int] = set()
         for part in _parts(path) if path.is_dir() else [path]:
             self.stamps += (_stamp(part),)
             with _reading(part), part.open("rb") as file:
@@ -141,12 +142,14 @@ class ParquetTable(BinaryTable):
                 if len(self._parts) == 1:
                     schema = reader.schema_arrow
                     super().__init__(path, schema.names, len(schema))
-                    self._types = [str(kind) for kind in schema.types]
                 if reader.schema_arrow.names != schema.names:
                     raise NaccError(
                         f"{part} has other columns than {next(iter(self._parts))}",
                         "Keep the parts of just one table in a folder.",
                     )
+                # Writers guess the types of a part that has no rows.
+                kinds = reader.schema_arrow.types if reader.metadata.num_rows else ()
+                self._not_boolean.update(at for at, kind in enumerate(kinds) if str(kind) != "bool")
                 if reader.metadata.num_rows != sum(
                     each.num_rows for each in _groups(reader.metadata)
                 ):
@@ -205,12 +208,13 @@ class ParquetTable(BinaryTable):
             raise ValueError(f"it claims {group.num_rows:,} rows and holds {done - first:,}")
 
     def _is_boolean(self, position: int) -> bool:
-        return self._types[position] == "bool"
+        return position not in self._not_boolean
 
     def _numbers(self, column: Any, position: int, done: int) -> Array:
         from pyarrow import types
 
-        if types.is_integer(column.type) or types.is_floating(column.type):
+        kind = column.type
+        if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
             numbers: Array = column.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
             if np.isfinite(numbers).all():
                 return numbers

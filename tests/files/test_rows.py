@@ -45,3 +45,15 @@ def test_a_table_partitioned_by_a_column_is_refused(tmp_path):
     parquet.write_to_dataset(TABLE[:3], tmp_path / "split.parquet", partition_cols=["a"])
     with pytest.raises(NaccError, match="without partitioning"):
         read_array(tmp_path / "split.parquet")
+
+
+@pytest.mark.parametrize(
+    ("parts", "is_mask"), [([[], [True, False, True]], True), ([[True, False], [1]], False)]
+)
+def test_a_column_is_a_mask_if_it_is_one_in_every_part_with_rows(parts, is_mask, tmp_path):
+    (path := tmp_path / "parts.parquet").mkdir()
+    for number, cells in enumerate(parts):
+        parquet.write_table(pyarrow.table({"a": cells}), path / f"part.{number}.parquet")
+    table = open_table(path)
+    assert table.holds_truths(Selection()) == is_mask
+    assert table.select(Selection.of("a")).tolist() == [1, 0, 1]
