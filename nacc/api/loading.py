@@ -97,7 +97,8 @@ def data(
         return declare.data(name, array)
     from nacc.language.loading import file_data
 
-    return file_data(name, array, Selection.of(column, columns, drop), connect(scheduler))
+    selection = Selection.of(column, columns, drop)
+    return file_data(name, array, selection, connect(scheduler, joint=True))
 
 
 def from_networkx(graph: Any) -> Circuit:

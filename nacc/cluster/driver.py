@@ -21,6 +21,7 @@ from distributed.deploy import Cluster
 
 from nacc.cluster.holder import Holder, opened, run_task
 from nacc.errors import NaccError
+from nacc.files.rows import rows_in_use
 from nacc.graph.pickling import dumps
 from nacc.graph.workers import Answer, Share, Subject, WorkersLostError
 
@@ -29,9 +30,15 @@ _SECONDS_TO_CONNECT, _SECONDS_TO_WAIT_FOR_WORKERS, _SECONDS_BETWEEN_LOOKS = 10, 
 _ATTEMPTS = 4
 # Dask closes a client only at exit, so each address gets just one.
 _clients: dict[Any, Client] = {}
+_joint: weakref.WeakValueDictionary[Client, DaskWorkers] = weakref.WeakValueDictionary()
 
 
-def client_of(scheduler: Any) -> Client:
+def workers_of(scheduler: Any, joint: bool) -> DaskWorkers:
+    workers = DaskWorkers(client := _client_of(scheduler))
+    return _joint.setdefault(client, workers) if joint else workers
+
+
+def _client_of(scheduler: Any) -> Client:
     if isinstance(scheduler, Client):
         return scheduler
     if not isinstance(scheduler, str | Cluster):
@@ -122,7 +129,7 @@ class DaskWorkers:
         ]
         value = dumps(subject.value) if any(token not in seat.sent for seat, _ in shares) else None
         # Pickling a program may itself have asked the workers something, so these come after it.
-        serial, living = next(self._serials), set(self._tokens.values())
+        serial, living = next(self._serials), {*self._tokens.values(), *rows_in_use()}
         calls = []
         for seat, share in shares:
             # A second copy would replace the first, and lose what earlier calls left in it.

@@ -22,8 +22,8 @@ from nacc.graph.pickling import dumps
 class Holder:
     def __init__(self) -> None:
         self._context = contextvars.Context()
-        rows: dict[Any, FileRows] = {}
-        self._context.run(held_rows.set, rows)
+        self._rows: dict[int, FileRows] = {}
+        self._context.run(held_rows.set, self._rows)
         self._subjects: dict[int, Any] = {}
         self._latest = -1
 
@@ -37,6 +37,8 @@ class Holder:
             return None
         self._latest = serial
         self._subjects = {key: kept for key, kept in self._subjects.items() if key in living}
+        for key in self._rows.keys() - living:
+            del self._rows[key]
         if subject is not None:
             self._subjects[token] = pickle.loads(subject)
         return function(self._subjects[token], *arguments)

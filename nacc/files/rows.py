@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import uuid
+import weakref
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -19,34 +21,44 @@ from nacc.graph.workers import Workers
 _READ_AT_ONCE = 1 << 23
 
 # A worker sets this while it unpickles, so that each message finds the rows that it already holds.
-held_rows: ContextVar[dict[Any, FileRows] | None] = ContextVar("held_rows", default=None)
+held_rows: ContextVar[dict[int, FileRows] | None] = ContextVar("held_rows", default=None)
+_in_use: set[int] = set()
+
+
+def rows_in_use() -> set[int]:
+    """The tokens of the rows that this process has left with workers, and may yet ask about."""
+    return _in_use.copy()
 
 
 def remote_rows(table: Table, selection: Selection, workers: Workers | None) -> FileRows | None:
     """The chosen columns, left for the workers to read, unless the driver had better do so."""
     if not (workers and isinstance(table, BinaryTable) and table.rows > SHORTEST_BLOCK):
         return None
-    shape = table.shape_of(selection)
-    return FileRows(table.path.absolute(), selection, shape, table.stamps, workers)
+    shape, token = table.shape_of(selection), uuid.uuid4().int
+    rows = FileRows(token, table.path.absolute(), selection, shape, table.stamps, workers)
+    _in_use.add(token)
+    weakref.finalize(rows, _in_use.discard, token)
+    return rows
 
 
 class FileRows:
-    """`shape` and `stamps` are as the driver found them."""
+    """`shape` and `stamps` are as the driver found them. All copies have the same `token`."""
 
     def __init__(
         self,
+        token: int,
         path: Path,
         selection: Selection,
         shape: Shape,
         stamps: tuple[Stamp, ...],
         workers: Workers | None = None,
     ) -> None:
-        self.shape, self.workers = shape, workers
+        self.shape, self.workers, self._token = shape, workers, token
         self._path, self._selection, self._stamps = path, selection, stamps
         self._held: dict[int, Array] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _found, (self._path, self._selection, self.shape, self._stamps)
+        return _found, (self._token, self._path, self._selection, self.shape, self._stamps)
 
     def hold(self, start: int, stop: int) -> None:
         spans = [(first, first + len(rows)) for first, rows in sorted(self._held.items())]
@@ -90,6 +102,6 @@ _SAME_FILE = (
 )
 
 
-def _found(*description: Any) -> FileRows:
-    held, rows = held_rows.get(), FileRows(*description)
-    return rows if held is None else held.setdefault(description, rows)
+def _found(token: int, *description: Any) -> FileRows:
+    held, rows = held_rows.get(), FileRows(token, *description)
+    return rows if held is None else held.setdefault(token, rows)

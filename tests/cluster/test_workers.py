@@ -66,6 +66,21 @@ def test_each_worker_holds_its_share_and_the_driver_holds_none(tmp_path, idle):
     assert all(len(each) == 2 and 0.3 * rows < min(each) <= max(each) < 0.4 * rows for each in held)
 
 
+def test_data_from_python_are_held_once_and_only_while_in_use(folder, idle):
+    def loaded(name, **chosen):
+        return nacc.data(name, folder / "rows.npy", scheduler=idle, **chosen)
+
+    X = loaded("X", drop=-1)
+    for column in range(3):
+        circuit = nacc.Circuit(
+            nacc.mean(abs(X[:, 0] * loaded("y", column=column) - nacc.input("c")))
+        )
+        gc.collect()
+        assert circuit.fingerprint
+        circuit.compile().value([0])
+    assert [len(each) for each in held_by_workers(idle)] == [2] * 3
+
+
 @pytest.mark.parametrize("ending", ["output mean(abs(r))", "output norm(r) + sum(abs(w))"])
 def test_a_worker_killed_in_mid_solve_changes_nothing(ending, folder, client):
     expected = nacc.parse(FIT + ending, directory=folder).solve()
