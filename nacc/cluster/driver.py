@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from distributed import Client, Event, KilledWorker, Queue
 from distributed.deploy import Cluster
 
-from nacc.cluster.holder import Holder, opened, run_task
+from nacc.cluster.holder import Holder, free_threads, opened, run_task
 from nacc.errors import NaccError
 from nacc.files.rows import rows_in_use
 from nacc.graph.pickling import dumps
@@ -181,13 +181,22 @@ class DaskWorkers:
             return [_Seat(future, future.result(), count, set()) for future, count in pairs]
 
     def _threads(self) -> dict[str, int]:
-        """The workers' addresses and threads, once there is a worker and all have this nacc."""
+        """The addresses and threads of the workers that take tasks, once there is one."""
+        for _ in range(_ATTEMPTS):
+            self._wait_for_a_worker()
+            counts = self._client.run(free_threads, on_error="return")
+            if free := {at: n for at, n in sorted(counts.items()) if isinstance(n, int) and n}:
+                return free
+        raise _dying()
+
+    def _wait_for_a_worker(self) -> None:
+        """Also checks that all have this nacc."""
         try:
             self._client.wait_for_workers(1, _SECONDS_TO_WAIT_FOR_WORKERS)
         except TimeoutError:
             raise WorkersLostError(
                 f"the scheduler has had no worker for {_SECONDS_TO_WAIT_FOR_WORKERS} s",
-                "Start some with `dask worker ADDRESS`.",
+                "Start some with `dask worker ADDRESS`. Any that are short of memory do not count.",
             ) from None
         releases = self._client.run(version, "nacc", on_error="return")
         for address, release in releases.items():
@@ -196,7 +205,6 @@ class DaskWorkers:
                     f"the worker {address} does not have nacc {version('nacc')}: {release}",
                     "Install the same nacc for the scheduler and every worker.",
                 )
-        return dict(sorted(self._client.nthreads().items()))
 
     def run_each(
         self,
@@ -208,7 +216,7 @@ class DaskWorkers:
         client, name = self._client, f"nacc-{uuid.uuid4().hex}"
         message = dumps((function, subject, arguments))
         with self._reaching():
-            self._threads()
+            self._wait_for_a_worker()
             news, stop = Queue(name, client), Event(name, client)
             # As a task of its own, the message crosses the scheduler once, and can be sent again.
             held = client.submit(bytes, message, key=name)
@@ -218,6 +226,9 @@ class DaskWorkers:
                 while not _are_done(futures):
                     if listener([pickle.loads(each) for each in news.get(batch=True)]):
                         stop.set()
+                    # Dask would keep the tasks waiting for ever.
+                    if not client.nthreads():
+                        self._wait_for_a_worker()
                 replies = client.gather(futures)
                 stop.clear()
             except BaseException:

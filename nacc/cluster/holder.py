@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from distributed import Event, Queue
+from distributed import Event, Queue, Status
 
 from nacc.files.rows import FileRows, held_rows
 from nacc.graph.pickling import dumps
@@ -42,6 +42,11 @@ class Holder:
         if subject is not None:
             self._subjects[token] = pickle.loads(subject)
         return function(self._subjects[token], *arguments)
+
+
+def free_threads(dask_worker: Any) -> int:
+    """A worker that is short of memory pauses, and starts no task or actor while that lasts."""
+    return dask_worker.state.nthreads if dask_worker.status == Status.running else 0
 
 
 class _Line:

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 
 import nacc
 from nacc.cli import run
@@ -96,6 +96,34 @@ def test_a_worker_killed_in_mid_solve_changes_nothing(ending, folder, client):
     assert result.certified
     assert (result.x.tobytes(), result.nfev) == (expected.x.tobytes(), expected.nfev)
     assert result.gradient_norm == expected.gradient_norm
+
+
+def test_starts_end_when_the_last_worker_goes(monkeypatch):
+    monkeypatch.setattr(driver, "_SECONDS_TO_WAIT_FOR_WORKERS", 0.2)
+    seen = []
+
+    def stop_cluster(progress):
+        seen.append(progress.fun)
+        small.scale(0)
+
+    with LocalCluster(n_workers=1, **ON_LOOPBACK) as small, Client(small) as connected:
+        result = nacc.parse(VALLEYS).solve(starts=10**6, callback=stop_cluster, scheduler=connected)
+    assert (result.status, result.fun) == ("interrupted", min(seen))
+    assert "no worker" in result.message
+
+
+def test_a_paused_worker_gets_no_share(folder, client):
+    def become(status, dask_worker):
+        dask_worker.status = status
+
+    client.wait_for_workers(3)
+    paused = [min(client.nthreads())]
+    client.run(become, Status.paused, workers=paused)
+    try:
+        spread = nacc.parse(ROBUST, directory=folder, scheduler=client).fingerprint
+    finally:
+        client.run(become, Status.running, workers=paused)
+    assert spread == nacc.parse(ROBUST, directory=folder).fingerprint
 
 
 def test_a_solve_keeps_its_best_point_when_the_last_worker_goes(folder, monkeypatch):
