@@ -124,8 +124,7 @@ class Expression:
 
     @property
     def T(self) -> Expression:  # noqa: N802
-        result: Expression = self.transpose()
-        return result
+        return self.transpose()
 
     def __len__(self) -> int:
         if not self.shape:
@@ -181,6 +180,12 @@ class Expression:
         )
         return result
 
+    def transpose(self, *axes: Any) -> Expression:
+        result: Expression = NUMPY_FUNCTIONS[np.transpose](
+            self, *(axes if len(axes) < 2 else [axes])
+        )
+        return result
+
     __add__, __radd__ = _call(np.add), _call(np.add, swap=True)
     __sub__, __rsub__ = _call(np.subtract), _call(np.subtract, swap=True)
     __mul__, __rmul__ = _call(np.multiply), _call(np.multiply, swap=True)
@@ -198,8 +203,7 @@ class Expression:
     __hash__ = object.__hash__
     sum, mean, std = _call(np.sum), _call(np.mean), _call(np.std)
     max, min, clip, dot = _call(np.max), _call(np.min), _call(np.clip), _call(np.dot)
-    transpose, ravel = _call(np.transpose), _call(np.ravel)
-    var, cumsum, prod = _call(np.var), _call(np.cumsum), _call(np.prod)
+    var, cumsum, prod, ravel = _call(np.var), _call(np.cumsum), _call(np.prod), _call(np.ravel)
 
 
 def operation(function: Callable[Parameters, Expression]) -> Callable[Parameters, Expression]:

@@ -215,3 +215,10 @@ def test_changes_in_place_to_copies_and_numbers_are_followed():
     assert nacc.trace(function, np.zeros(3)).compile().value(point) == pytest.approx(
         function(point)
     )
+
+
+@pytest.mark.parametrize("axes", [(), ((1, 0, 2),), (1, 0, 2)])
+def test_the_transpose_method_takes_its_axes_as_numpy_does(axes):
+    point = np.arange(24.0).reshape(2, 3, 4)
+    circuit = nacc.trace(lambda x: x.transpose(*axes).ravel() @ np.arange(24), point)
+    assert circuit.compile().value(point) == point.transpose(*axes).ravel() @ np.arange(24)

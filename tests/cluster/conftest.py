@@ -1,3 +1,4 @@
+import dask
 import numpy as np
 import pyarrow
 import pytest
@@ -11,7 +12,11 @@ ON_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_
 @pytest.fixture(scope="package")
 def cluster():
     """A real scheduler on loopback, and three worker processes that restart when they die."""
-    with LocalCluster(n_workers=3, threads_per_worker=1, **ON_LOOPBACK) as started:
+    # By default Dask gives up on a worker that is killed twice in a short time.
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        LocalCluster(n_workers=3, threads_per_worker=1, **ON_LOOPBACK) as started,
+    ):
         yield started
 
 
