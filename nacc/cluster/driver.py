@@ -136,9 +136,10 @@ class DaskWorkers:
             fresh = None if token in seat.sent else value
             request = (serial, living, token, fresh, function, (share, *arguments(share)))
             try:
-                calls.append(seat.actor.answer(pickle.dumps(request, pickle.HIGHEST_PROTOCOL)))
-            except RuntimeError:  # This is how Dask refuses a call to an actor that it has lost.
+                answer = seat.actor.answer
+            except (RuntimeError, ValueError):  # Dask's refusals of an actor that it has lost.
                 raise _LostError from None
+            calls.append(answer(pickle.dumps(request, pickle.HIGHEST_PROTOCOL)))
         replies = self._replies(calls)
         answers = [
             (share, opened(reply)) for (_, share), reply in zip(shares, replies, strict=True)
