@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from nacc.graph.node import Array
 from nacc.solvers.deterministic.loops.hull import new_hull
 from nacc.solvers.deterministic.loops.problem import FINISHED, FULL, SPENT, STUCK
-from nacc.solvers.deterministic.loops.sampling import GRADIENT, REFUSED, new_sampler, sample
+from nacc.solvers.deterministic.loops.sampling import new_sampler, sample
 from nacc.solvers.deterministic.objective import Proof
 from nacc.solvers.deterministic.run import POINT_NUMBERS, Run
 
@@ -74,7 +74,7 @@ class Search:
             if outcome != FINISHED or self.prove():
                 return outcome
             if self.proof.refused:
-                self.sampler.kinds[self._slots()[0][list(self.proof.refused)]] = REFUSED
+                self.sampler.refused[self._slots()[0][list(self.proof.refused)]] = True
                 state.clearance, state.stale = 100 * state.clearance, 1
             else:
                 state.epsilon = state.norm / 2
@@ -102,8 +102,7 @@ class Search:
         """The slots of the gradients in use, and their weights."""
         count = self.hull.state.count
         slots, weights = self.hull.slots[:count], self.hull.weights[:count]
-        used = (self.sampler.kinds[slots] == GRADIENT) & (weights > 0)
-        return slots[used], weights[used]
+        return slots[weights > 0], weights[weights > 0]
 
     def _also_serves(self, x: Array, points: Array) -> bool:
         """Whether the points, and every face near the centre, are within reach of x."""

@@ -1,9 +1,9 @@
-"""The shortest vector in the convex hull of some gradients plus the cone of some face normals.
+"""The shortest vector in the convex hull of some gradients, with the near faces pushing back.
 
 This is Wolfe's method in the form of nonnegative least squares. A gradient g is the column
-(g, lift), a normal n is (n, 0), and the target is (0, lift): dividing the best nonnegative weights
-by the gradients' total gives the shortest vector. The columns in use are kept as Q R, which is
-updated as they come and go.
+(g, lift), and the target is (0, lift): dividing the best nonnegative weights by their total gives
+the shortest vector. A face that absorbs its component of that vector holds the coordinate, whose
+row then drops out of the least squares. So the more faces bind, the less the hull costs.
 """
 
 from __future__ import annotations
@@ -15,133 +15,239 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nacc.graph.node import Array
-from nacc.solvers.deterministic.loops.compiler import Record, inner, record
+from nacc.solvers.deterministic.loops.compiler import Record, inner
+from nacc.solvers.deterministic.loops.factors import (
+    Factors,
+    add_column,
+    add_row,
+    drop_row,
+    exchange_rows,
+    new_factors,
+    rebuild,
+    refine_residual,
+    remove_column,
+    remove_row,
+    reset,
+    solve,
+    squared_distance,
+)
 from nacc.solvers.deterministic.loops.vectors import add_scaled, dot, fill, set_scaled
+
+_MOST_NEWTON_STEPS = 30
 
 
 class Hull(NamedTuple):
-    """Column j has `basis[j]` of Q and `factor[slots[j]]` of R, so R's columns never move.
+    """`state` and `slots` are those of `factors`. The caller marks the faces that are near.
 
-    `slots` is a permutation, whose entries from `state.count` on are free. `residual` is the
-    weighted sum of the columns less the target. The caller writes a new column to `column`.
+    `pushes` and `next_pushes` are the sums of the columns under `weights` and under `solution`,
+    and are kept for held coordinates only. A coordinate is `touched` once a column is not 0 there.
     """
 
     state: Record
     slots: NDArray[np.int64]
-    basis: Array
-    factor: Array
+    factors: Factors
     weights: Array
     solution: Array
-    residual: Array
-    column: Array
+    pushes: Array
+    next_pushes: Array
+    near_lower: NDArray[np.bool_]
+    near_upper: NDArray[np.bool_]
+    touched: NDArray[np.bool_]
 
 
 def new_hull(dimension: int, capacity: int) -> Hull:
-    return Hull(
-        record("count", "lift"),
-        np.arange(capacity, dtype=np.int64),
-        np.empty((capacity, dimension + 1)),
-        np.empty((capacity, capacity)),
-        np.zeros(capacity),
-        np.zeros(capacity),
-        np.zeros(dimension + 1),
-        np.zeros(dimension + 1),
-    )
+    factors = new_factors(dimension + 1, capacity)
+    vectors = (*np.zeros((2, capacity)), *np.zeros((2, dimension + 1)))
+    masks = np.zeros((3, dimension + 1), np.bool_)
+    return Hull(factors.state, factors.slots, factors, *vectors, *masks)
 
 
 @inner
 def clear(hull: Hull, lift: float) -> None:
-    hull.state.count, hull.state.lift = 0, lift
-    fill(hull.residual, 0.0)
-    hull.residual[-1] = -lift
+    reset(hull.factors, lift)
+    for i in range(hull.touched.size):
+        hull.touched[i] = False
 
 
 @inner
-def insert(hull: Hull) -> bool:
-    """Takes in `column`, in the first free slot. False if rounding leaves nothing to gain by it."""
-    count, column = hull.state.count, hull.column
-    slot = hull.slots[count]
-    coefficients = hull.factor[slot][:count]
-    fill(coefficients, 0.0)
-    length = original = math.sqrt(dot(column, column))
-    for _ in range(3):
-        _project_out(hull, column, coefficients)
-        before, length = length, math.sqrt(dot(column, column))
-        if length > 0.1 * before:
-            break
-    if not (length > 1e-15 * original and dot(column, hull.residual) < 0):
+def insert(hull: Hull, gradient: Array) -> bool:
+    """Takes the gradient into the first unused slot. False if rounding leaves nothing to gain."""
+    state, factors = hull.state, hull.factors
+    column = factors.columns[hull.slots[state.count]]
+    set_scaled(column[:-1], 1.0, gradient)
+    column[-1] = state.lift
+    # A row of zeros costs nothing to drop, which serves every face that plainly binds.
+    for row in range(state.rows - 1, -1, -1):
+        i = factors.coordinates[row]
+        if not hull.touched[i] and column[i] != 0:
+            hull.touched[i], hull.pushes[i] = True, 0.0
+            if absorbs(hull, i, column[i]):
+                drop_row(factors, row)
+    hull.weights[state.count] = 0.0
+    if not add_column(factors):
         return False
-    hull.factor[slot, count], hull.weights[count] = length, 0.0
-    unit = hull.basis[count]
-    set_scaled(unit, 1.0 / length, column)
-    add_scaled(hull.residual, -dot(unit, hull.residual), unit)
-    hull.state.count += 1
-    settle(hull)
+    _settle(hull)
     return True
 
 
 @inner
-def settle(hull: Hull) -> None:
-    """Moves the weights to the least-squares ones, dropping each column that reaches 0 first."""
-    weights, solution = hull.weights, hull.solution
+def remove(hull: Hull, position: int) -> None:
+    """Drops a gradient. `reweigh` must follow."""
+    remove_column(hull.factors, position)
+    for j in range(position, hull.state.count):
+        hull.weights[j] = hull.weights[j + 1]
+
+
+@inner
+def reweigh(hull: Hull) -> None:
+    _sum_columns(hull, hull.weights, hull.pushes)
+    _release(hull)
+    _settle(hull)
+
+
+@inner
+def hold(hull: Hull) -> bool:
+    """Lets faces take the components of the residual that they absorb. False if that is no gain."""
+    state, factors, residual = hull.state, hull.factors, hull.factors.residual
+    rows, wanted = state.rows, 0
+    before = dot(residual[:rows], residual)
+    least = max(1e-9 * math.sqrt(before), 1e-15 * state.lift)
+    for row in range(rows):
+        i = factors.coordinates[row]
+        hull.pushes[i] = residual[row] if abs(residual[row]) > least else 0.0
+        wanted += absorbs(hull, i, hull.pushes[i])
+    if not wanted:
+        return False
+    if not (_is_cheaper_afresh(hull, wanted) and _hold_all(hull)):
+        for row in range(rows - 1, -1, -1):
+            i = factors.coordinates[row]
+            # Each removal changes the residual, which often spares the next.
+            still = abs(residual[row]) > least and absorbs(hull, i, residual[row])
+            if still and absorbs(hull, i, hull.pushes[i]):
+                remove_row(factors, row)
+    _settle(hull)
+    return dot(residual[: state.rows], residual) < before
+
+
+@inner
+def shortest(hull: Hull, direction: Array) -> float:
+    """The length of the shortest vector. Its direction is written to `direction`."""
+    state, factors, total = hull.state, hull.factors, 0.0
+    fill(direction, 0.0)
+    for row in range(state.rows):
+        if row != state.lift_row:
+            direction[factors.coordinates[row]] = factors.residual[row]
+    length = math.sqrt(dot(direction, direction))
+    set_scaled(direction, 1.0 / length, direction)
+    for j in range(state.count):
+        total += hull.weights[j]
+    return length / total
+
+
+@inner
+def absorbs(hull: Hull, i: int, component: float) -> bool:
+    return bool(hull.near_lower[i] if component > 0 else component < 0 and hull.near_upper[i])
+
+
+@inner
+def _escapes(hull: Hull, i: int, component: float) -> bool:
+    return component != 0 and not absorbs(hull, i, component)
+
+
+@inner
+def _is_cheaper_afresh(hull: Hull, changed_rows: int) -> bool:
+    return bool(changed_rows > hull.state.count)
+
+
+@inner
+def _hold_all(hull: Hull) -> bool:
+    """Holds none if that would leave the columns dependent."""
+    state, factors, rows = hull.state, hull.factors, hull.state.rows
+    for row in range(rows - 1, -1, -1):
+        i = factors.coordinates[row]
+        if absorbs(hull, i, hull.pushes[i]):
+            drop_row(factors, row)
+    if rebuild(factors):
+        return True
+    state.rows = rows
+    rebuild(factors)
+    return False
+
+
+@inner
+def _release(hull: Hull) -> int:
+    """Gives back the rows whose faces would have to pull, and counts them."""
+    state, factors = hull.state, hull.factors
+    first = end = state.rows
+    for row in range(first, factors.coordinates.size):
+        i = factors.coordinates[row]
+        if _escapes(hull, i, hull.pushes[i]):
+            exchange_rows(factors, row, end)
+            end += 1
+    if _is_cheaper_afresh(hull, end - first):
+        state.rows = end
+        rebuild(factors)
+    while state.rows < end:
+        add_row(factors)
+    return int(end - first)
+
+
+@inner
+def _settle(hull: Hull) -> None:
+    """Moves the weights to the least-squares ones, and never lengthens the residual on the way.
+
+    Each pass but the last drops a column whose weight reaches 0, or releases rows.
+    """
+    state, weights, solution = hull.state, hull.weights, hull.solution
     while True:
-        _solve(hull)
+        solve(hull.factors, solution)
         share, blocking = 1.0, -1
-        for j in range(hull.state.count):
+        for j in range(state.count):
             if solution[j] < 0 and weights[j] <= share * (weights[j] - solution[j]):
                 share, blocking = weights[j] / (weights[j] - solution[j]), j
-        for j in range(hull.state.count):
+        if state.rows < hull.pushes.size:
+            _sum_columns(hull, solution, hull.next_pushes)
+            shorter = _best_share(hull, share)
+            if shorter < share:
+                share, blocking = shorter, -1
+            for i in range(hull.pushes.size):
+                hull.pushes[i] += share * (hull.next_pushes[i] - hull.pushes[i])
+        for j in range(state.count):
             weights[j] = max(0.0, (1.0 - share) * weights[j] + share * solution[j])
-        if blocking < 0:
+        if blocking >= 0:
+            remove(hull, blocking)
+        if not _release(hull) and blocking < 0:
             break
-        remove(hull, blocking)
-    # A short residual has lost digits, and its direction is what the next sample follows.
-    if dot(hull.residual, hull.residual) < 1e-12 * hull.state.lift**2:
-        _project_out(hull, hull.residual, solution)
+    refine_residual(hull.factors)
 
 
 @inner
-def remove(hull: Hull, position: int) -> None:
-    """Drops a column, and restores R by rotations. `settle` must follow."""
-    last, freed = hull.state.count - 1, hull.slots[position]
-    cosines, sines = hull.solution, hull.column
-    for j in range(position, last):
-        hull.slots[j], hull.weights[j] = hull.slots[j + 1], hull.weights[j + 1]
-        entries = hull.factor[hull.slots[j]]
-        carried = entries[position]
-        for i in range(position, j):
-            below = entries[i + 1]
-            entries[i] = cosines[i] * carried + sines[i] * below
-            carried = cosines[i] * below - sines[i] * carried
-        entries[j] = math.sqrt(carried * carried + entries[j + 1] * entries[j + 1])
-        cosines[j], sines[j] = carried / entries[j], entries[j + 1] / entries[j]
-        _rotate(hull.basis[j], hull.basis[j + 1], cosines[j], sines[j])
-    hull.slots[last], hull.state.count = freed, last
-    add_scaled(hull.residual, -hull.state.lift * hull.basis[last, -1], hull.basis[last])
+def _best_share(hull: Hull, share: float) -> float:
+    """How far to go towards `solution`, when held components count again once they change sign.
+
+    The squared residual's slope is convex and piecewise linear in the share, so Newton's method
+    comes down to its root. Some component escapes at any share returned but the one given.
+    """
+    trial, curvature = share, -1.0
+    for _ in range(_MOST_NEWTON_STEPS):
+        offset = steepness = 0.0
+        for i in hull.factors.coordinates[hull.state.rows :]:
+            change = hull.next_pushes[i] - hull.pushes[i]
+            if _escapes(hull, i, hull.pushes[i] + trial * change):
+                offset += hull.pushes[i] * change
+                steepness += change * change
+        if steepness == 0:
+            break
+        if curvature < 0:
+            curvature = squared_distance(hull.factors, hull.solution, hull.weights)
+        share, trial = trial, (curvature - offset) / (curvature + steepness)
+        if not 0 <= trial < share:
+            break
+    return share
 
 
 @inner
-def _rotate(first: Array, second: Array, cosine: float, sine: float) -> None:
-    for i in range(first.size):
-        upper, lower = first[i], second[i]
-        first[i], second[i] = cosine * upper + sine * lower, cosine * lower - sine * upper
-
-
-@inner
-def _project_out(hull: Hull, vector: Array, coefficients: Array) -> None:
-    """Modified Gram-Schmidt, which reads each row of the basis from memory once."""
+def _sum_columns(hull: Hull, weights: Array, total: Array) -> None:
+    fill(total, 0.0)
     for j in range(hull.state.count):
-        coefficient = dot(hull.basis[j], vector)
-        add_scaled(vector, -coefficient, hull.basis[j])
-        coefficients[j] += coefficient
-
-
-@inner
-def _solve(hull: Hull) -> None:
-    solution = hull.solution
-    for j in range(hull.state.count):
-        solution[j] = hull.state.lift * hull.basis[j, -1]
-    for j in range(hull.state.count - 1, -1, -1):
-        entries = hull.factor[hull.slots[j]]
-        solution[j] /= entries[j]
-        add_scaled(solution[:j], -solution[j], entries)
+        add_scaled(total, weights[j], hull.factors.columns[hull.slots[j]])

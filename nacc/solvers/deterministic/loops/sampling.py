@@ -12,7 +12,7 @@ from nacc.graph.node import Array
 from nacc.solvers.deterministic.loops import bisection
 from nacc.solvers.deterministic.loops.bisection import descends, halve, restart
 from nacc.solvers.deterministic.loops.compiler import Record, entry, inner, record
-from nacc.solvers.deterministic.loops.hull import Hull, clear, insert, remove, settle
+from nacc.solvers.deterministic.loops.hull import Hull, absorbs, clear, hold, insert, remove, reweigh, shortest
 from nacc.solvers.deterministic.loops.problem import (
     DIVERGED,
     FINISHED,
@@ -25,24 +25,17 @@ from nacc.solvers.deterministic.loops.problem import (
     Problem,
     clip,
     evaluate,
-    is_absorbed,
     may_call,
 )
 from nacc.solvers.deterministic.loops.vectors import add_scaled, dot, fill, set_scaled
 
-# What a slot of the hull holds. A normal's slot holds its coordinate, which is not negative.
-GRADIENT, REFUSED = -1, -2
 _NOISE_SHIFTS = 1021
-# One gradient can bring in thousands of normals, so a hull of this many numbers pauses after each.
+# Faces can take many passes to settle, so a hull of this many numbers pauses after each.
 _LARGE_HULL = 1 << 20
 
 
 class Sampler(NamedTuple):
-    """`points` and `kinds` go by the hull's slots. `direction` is u = g / |g|.
-
-    A coordinate is `contested` once some gradient has had a component there that no face absorbs.
-    The others are left out of the columns, which saves a normal for each face that plainly binds.
-    """
+    """`points` and `refused` go by the hull's slots. `direction` is u = g / |g|."""
 
     state: Record
     x: Array
@@ -51,8 +44,7 @@ class Sampler(NamedTuple):
     gradient: Array
     noise: Array
     points: Array
-    kinds: NDArray[np.int64]
-    contested: NDArray[np.bool_]
+    refused: NDArray[np.bool_]
 
 
 def new_sampler(dimension: int, capacity: int) -> Sampler:
@@ -74,8 +66,7 @@ def new_sampler(dimension: int, capacity: int) -> Sampler:
         gradient,
         np.random.default_rng(0).uniform(-1, 1, dimension + _NOISE_SHIFTS),
         np.empty((capacity, dimension)),
-        np.zeros(capacity, np.int64),
-        np.zeros(dimension, np.bool_),
+        np.zeros(capacity, np.bool_),
     )
 
 
@@ -84,8 +75,9 @@ def sample(problem: Problem, sampler: Sampler, hull: Hull) -> int:
     state = sampler.state
     while True:
         if state.stale:
+            _mark_faces(problem, sampler, hull)
             _prune(sampler, hull)
-        while state.unread and problem.tally.boxed and _add_normal(problem, sampler, hull):
+        while state.unread and problem.tally.boxed and hold(hull):
             if hull.state.count * sampler.x.size > _LARGE_HULL:
                 return PAUSED
         if state.unread and not _aim(sampler, hull):
@@ -104,7 +96,7 @@ def sample(problem: Problem, sampler: Sampler, hull: Hull) -> int:
             return DIVERGED
         slope = dot(sampler.gradient, sampler.direction)
         if value < math.inf and slope <= 0.75 * state.norm:
-            if not _keep_gradient(problem, sampler, hull):
+            if not _keep_gradient(sampler, hull):
                 return ROUNDED
         elif descends(state, value) or _is_hidden_descent(state, value):
             _move(problem, sampler, hull, value)
@@ -139,22 +131,19 @@ def _place_trial(problem: Problem, sampler: Sampler) -> None:
 
 
 @inner
-def _keep_gradient(problem: Problem, sampler: Sampler, hull: Hull) -> bool:
-    state, gradient, column = sampler.state, sampler.gradient, hull.column
+def _keep_gradient(sampler: Sampler, hull: Hull) -> bool:
+    state, gradient, unabsorbed = sampler.state, sampler.gradient, hull.factors.spare[:-1]
     for i in range(gradient.size):
-        if gradient[i] != 0 and not is_absorbed(problem, sampler.x, i, gradient[i], state.reach):
-            sampler.contested[i] = True
-        column[i] = gradient[i] if sampler.contested[i] else 0.0
-    length = max(math.sqrt(dot(column[:-1], column)), state.epsilon, 1.0 / HUGE)
+        unabsorbed[i] = 0.0 if absorbs(hull, i, gradient[i]) else gradient[i]
+    length = max(math.sqrt(dot(unabsorbed, unabsorbed)), state.epsilon, 1.0 / HUGE)
     if hull.state.count == 0:
         clear(hull, length)
         state.steepest = length
     state.steepest = max(state.steepest, length)
-    column[-1] = hull.state.lift
     slot = hull.slots[hull.state.count]
     set_scaled(sampler.points[slot], 1.0, sampler.trial)
-    sampler.kinds[slot] = GRADIENT
-    state.unread = insert(hull)
+    sampler.refused[slot] = False
+    state.unread = insert(hull, gradient)
     return bool(state.unread)
 
 
@@ -173,27 +162,30 @@ def _move(problem: Problem, sampler: Sampler, hull: Hull, value: float) -> None:
 
 
 @inner
+def _mark_faces(problem: Problem, sampler: Sampler, hull: Hull) -> None:
+    x, reach = sampler.x, sampler.state.reach
+    for i in range(x.size):
+        hull.near_lower[i] = x[i] - problem.lower[i] <= reach
+        hull.near_upper[i] = problem.upper[i] - x[i] <= reach
+
+
+@inner
 def _prune(sampler: Sampler, hull: Hull) -> None:
     """Drops the refused points and those out of reach, and starts afresh if none is left."""
     state, x, offset = sampler.state, sampler.x, sampler.trial
     state.stale = kept = 0
     for position in range(hull.state.count - 1, -1, -1):
         slot = hull.slots[position]
-        if sampler.kinds[slot] >= 0:
-            continue
         set_scaled(offset, 1.0, sampler.points[slot])
         add_scaled(offset, -1.0, x)
-        if sampler.kinds[slot] == REFUSED or dot(offset, offset) > state.reach**2:
+        if sampler.refused[slot] or dot(offset, offset) > state.reach**2:
             remove(hull, position)
         else:
             kept += 1
     state.unread, state.norm = kept > 0, math.inf
     if kept:
-        settle(hull)
+        reweigh(hull)
         return
-    hull.state.count = 0
-    for i in range(x.size):
-        sampler.contested[i] = False
     fill(sampler.direction, 0.0)
     state.steepest = 1.0
     restart(state)
@@ -202,34 +194,8 @@ def _prune(sampler: Sampler, hull: Hull) -> None:
 @inner
 def _aim(sampler: Sampler, hull: Hull) -> bool:
     """Reads the norm and direction of g off the hull. False if rounding has made g longer."""
-    state, direction = sampler.state, sampler.direction
+    state = sampler.state
     before, state.unread = state.norm, 0
-    set_scaled(direction, 1.0, hull.residual)
-    length = math.sqrt(dot(direction, direction))
-    total = 0.0
-    for position in range(hull.state.count):
-        if sampler.kinds[hull.slots[position]] == GRADIENT:
-            total += hull.weights[position]
-    state.norm = length / total
-    set_scaled(direction, 1.0 / length, direction)
+    state.norm = shortest(hull, sampler.direction)
     restart(state)
     return bool(state.norm < before * (1 + 1e-9))
-
-
-@inner
-def _add_normal(problem: Problem, sampler: Sampler, hull: Hull) -> bool:
-    """Adds the face that absorbs the largest component of g, if there is one."""
-    residual, lift = hull.residual, hull.state.lift
-    largest, chosen = max(1e-9 * math.sqrt(dot(residual, residual)), 1e-15 * lift), -1
-    for i in range(sampler.x.size):
-        if abs(residual[i]) > largest and is_absorbed(
-            problem, sampler.x, i, residual[i], sampler.state.reach
-        ):
-            largest, chosen = abs(residual[i]), i
-    if chosen < 0 or hull.state.count == len(hull.slots):
-        return False
-    fill(hull.column, 0.0)
-    hull.column[chosen] = -math.copysign(lift, residual[chosen])
-    sampler.kinds[hull.slots[hull.state.count]] = chosen
-    before = dot(residual, residual)
-    return insert(hull) and dot(residual, residual) < before
