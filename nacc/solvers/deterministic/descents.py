@@ -8,12 +8,12 @@ import numpy as np
 
 from nacc.graph.node import Array
 from nacc.solvers.deterministic.loops.descent import Descent, descend, new_descent
-from nacc.solvers.deterministic.loops.metric import Metric, new_metric
+from nacc.solvers.deterministic.loops.metric import LARGEST_DENSE, Metric, new_metric
 from nacc.solvers.deterministic.loops.problem import SPENT
 from nacc.solvers.deterministic.run import Run, length
 
-# A dense metric is always worth its cost up to the first dimension, and never above the second.
-_SMALL, _LARGEST_DENSE = 300, 2500
+# A dense metric is always worth its cost up to this dimension.
+_SMALL = 300
 _MOST_STAGES, _MOST_POLISHES = 40, 5
 # Gains are judged over at least this many steps.
 _WINDOW = 20
@@ -38,6 +38,7 @@ class Descents:
         self.path: list[Stage] = []
         self._relative_gain = min(1e-2 * run.delta * run.epsilon, 1e-6)
         self._memory = int(np.clip(run.objective.work / self.size / 100, 10, 30))
+        self._step_work = run.objective.work + 8 * self._memory * self.size
 
     @property
     def worthwhile(self) -> float:
@@ -61,7 +62,7 @@ class Descents:
         first = self._prepare(x, window=10)
         first.state.stage_gain = 0.5
         run.drive(descend, first, new_metric(self._diagonal(x, reach), self._memory))
-        dense = self.size <= (_LARGEST_DENSE if effort > 1 else _SMALL)
+        dense = self.size <= (LARGEST_DENSE if effort > 1 else _SMALL)
         if run.objective.smooth:
             dense |= self._through_widths(first.x, reach, effort)
         for _ in range(_MOST_POLISHES):
@@ -82,7 +83,7 @@ class Descents:
         return descent if state.norm <= 2 * state.target else None
 
     def _through_widths(self, x: Array, reach: float, effort: int) -> bool:
-        """Follows the minimiser as the width shrinks. Says whether that took a dense metric."""
+        """Follows the minimiser as the width shrinks. Says whether to polish densely."""
         run, self.path = self.run, []
         width = self._first_width(x, 1e-4 if effort else 0.1)
         metric = new_metric(self._diagonal(x, reach, smooth=True), self._memory)
@@ -104,8 +105,10 @@ class Descents:
                 x = min(x, self._predicted(width), key=lambda point: run.value(point, smooth=True))
             if not steps:
                 memory = None if metric.triangle.size else self._memory
-                metric = new_metric(self._diagonal(x, width, smooth=True), memory)
-        return metric.triangle.size > 0
+                metric = new_metric(
+                    self._diagonal(x, width, smooth=True), memory, empty=run.tally.boxed
+                )
+        return bool(self.size <= min(2 * metric.state.size, LARGEST_DENSE))
 
     def _first_width(self, x: Array, part: float) -> float:
         """Sets a width that changes f by this part of its size, whatever the kinks' units."""
@@ -128,37 +131,52 @@ class Descents:
 
         Limited memory gives way to a dense metric once it has cost a fair part of what that would.
         """
-        run, work, size = self.run, self.run.objective.work, self.size
+        run, work = self.run, self.run.objective.work
         error = abs(run.value(x, smooth=True) - run.value(x)) / 30**effort
         # Cheap steps are held to less, since an accurate path makes the certificate easy.
         floor = self.worthwhile * max(1e-3, min(work / 2e7, 2.0) ** 2)
         if not metric.triangle.size:
-            step_work = work + 8 * self._memory * size
-            part = min(max(1e-11 * step_work, 1e-6), 1e-3)
+            part = min(max(1e-11 * self._step_work, 1e-6), 1e-3)
             descent = self._prepare(x, smooth_gain=max(part * error, floor))
-            state = descent.state
-            if size <= _LARGEST_DENSE:
-                state.step_limit = _WINDOW + 0.2 * size * (work + 3 * size**2) // step_work
-            if self._waits_for_faces(step_work):
-                state.window, state.least_gain = size // 3, floor
-                state.step_limit = max(state.step_limit, 30 * size)
-            if run.drive(descend, descent, metric) != SPENT:
+            if self._descend_limited(descent, metric, floor):
                 return descent, metric
             # BFGS shrinks a direction in one step, but takes many to stretch one.
-            x, metric = descent.x, new_metric((1e7 if size <= _SMALL else 10) * metric.diagonal)
+            diagonal = (1e7 if self.size <= _SMALL else 10) * metric.diagonal
+            x, metric = descent.x, new_metric(diagonal, empty=run.tally.boxed)
         descent = self._prepare(x, smooth_gain=max(1e-3 * error, floor))
+        self._wait_for_faces(descent, floor)
         run.drive(descend, descent, metric)
         return descent, metric
 
-    def _waits_for_faces(self, step_work: float) -> bool:
-        """Whether a stage should sit out its plateaus, and keep to limited memory for longer.
+    def _descend_limited(self, descent: Descent, metric: Metric, floor: float) -> bool:
+        """False if it ends because a dense metric on the variables left free is due."""
+        run, state = self.run, descent.state
+        while True:
+            free = self._count_free(descent.x)
+            dense_work = 0.2 * free * (run.objective.work + 3 * free**2)
+            due = _WINDOW + dense_work // self._step_work if free <= LARGEST_DENSE else np.inf
+            if state.steps >= due:
+                return False
+            recount = state.steps + max(_WINDOW, state.steps // 4) if run.tally.boxed else np.inf
+            state.step_limit = min(due, recount, 1 << 62)
+            self._wait_for_faces(descent, floor)
+            if run.drive(descend, descent, metric) != SPENT:
+                return True
+
+    def _wait_for_faces(self, descent: Descent, floor: float) -> None:
+        """Has a stage sit out its plateaus, if steps are cheap or the faces leave few variables.
 
         Variables reach their faces a few at a time, with little gain in between, and each
         narrower width makes that journey slower. A network's path is not worth such accuracy.
         """
-        run = self.run
+        run, free = self.run, self._count_free(descent.x)
         has_many_faces = run.tally.boxed and self.size // 3 > _WINDOW
-        return bool(has_many_faces and step_work <= _CHEAP_STEP and not run.objective.has_products)
+        is_affordable = self._step_work <= _CHEAP_STEP or free <= min(self.size / 2, LARGEST_DENSE)
+        if has_many_faces and is_affordable and not run.objective.has_products:
+            descent.state.window, descent.state.least_gain = max(_WINDOW, free // 3), floor
+
+    def _count_free(self, x: Array) -> int:
+        return int(np.count_nonzero((self.run.problem.lower < x) & (x < self.run.problem.upper)))
 
     def _predicted(self, width: float) -> Array:
         """Once the near kinks stay the same, the minimiser is nearly linear in the width."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from nacc.graph.node import Array
 from nacc.solvers.deterministic.loops.compiler import Record, entry, inner, record
+from nacc.solvers.deterministic.loops.members import gather, hold_blocked, release_pulled
 from nacc.solvers.deterministic.loops.metric import (
     Metric,
     dense_direction,
@@ -35,7 +36,7 @@ from nacc.solvers.deterministic.loops.problem import (
     is_absorbed,
     may_call,
 )
-from nacc.solvers.deterministic.loops.vectors import add_scaled, dot, set_scaled
+from nacc.solvers.deterministic.loops.vectors import add_scaled, dot, fill, set_scaled
 
 _SUFFICIENT_DECREASE = 1e-4
 _FLATTENING = 0.9
@@ -45,7 +46,7 @@ _MOST_TRIALS = 40
 class Descent(NamedTuple):
     """`inside` is `trial` clipped to the box. `free` is 0 for a held variable, and else 1.
 
-    `unheld` is a dense metric's direction before any of it is held. Either of `walls` and `tilt`
+    `compact` is a dense metric's direction, in its members' order. Either of `walls` and `tilt`
     may be empty. With a tilt, the function is f(x) - tilt . (x - anchor).
     """
 
@@ -53,7 +54,7 @@ class Descent(NamedTuple):
     x: Array
     gradient: Array
     direction: Array
-    unheld: Array
+    compact: Array
     trial: Array
     inside: Array
     trial_gradient: Array
@@ -71,11 +72,11 @@ def new_descent(x: Array, walls: Array, tilt: Array) -> Descent:
     """
     state = record(
         "smooth started exact_due trials steps step_limit window next_review",
-        "value norm slope length short long first_value reviewed_value origin "
+        "value norm slope length short long to_face first_value reviewed_value origin "
         "least_gain relative_gain stage_gain target",
     )
-    gradient, direction, unheld, trial, inside, trial_gradient = np.zeros((6, x.size))
-    vectors = (gradient, direction, unheld, trial, inside, trial_gradient)
+    gradient, direction, compact, trial, inside, trial_gradient = np.zeros((6, x.size))
+    vectors = (gradient, direction, compact, trial, inside, trial_gradient)
     return Descent(state, x.copy(), *vectors, np.ones(x.size), walls, tilt, x.copy())
 
 
@@ -145,7 +146,11 @@ def _accepts(state: Record, value: float, slope: float) -> bool:
         rise = 0.5 * length * (state.slope + slope)  # The slopes are the more accurate.
     if not rise <= _SUFFICIENT_DECREASE * predicted:
         state.long = length
-    elif slope >= _FLATTENING * state.slope or state.trials >= _MOST_TRIALS:
+    elif (
+        slope >= _FLATTENING * state.slope
+        or length == state.to_face
+        or state.trials >= _MOST_TRIALS
+    ):
         return True
     else:
         state.short = length
@@ -156,6 +161,9 @@ def _accepts(state: Record, value: float, slope: float) -> bool:
     else:
         parabola_minimum = -0.5 * predicted / (rise - predicted)
         state.length *= min(max(parabola_minimum, 0.1 / state.trials), 0.5)
+    # The path bends at a face, and the steps that pass beyond it can be too few to find.
+    if state.short < state.to_face < state.long == length:
+        state.length = state.to_face
     return False
 
 
@@ -183,13 +191,22 @@ def _take_step(problem: Problem, descent: Descent, metric: Metric, value: float)
     set_scaled(step, 1.0, reached)
     add_scaled(step, -1.0, x)
     set_scaled(x, 1.0, reached)
-    for i in range(x.size):
-        change[i] = free[i] * (descent.trial_gradient[i] - gradient[i])
+    set_scaled(change, 1.0, descent.trial_gradient)
+    add_scaled(change, -1.0, gradient)
     set_scaled(gradient, 1.0, descent.trial_gradient)
     if metric.triangle.size:
-        _free_gradient(descent, descent.trial)
-        dense_update(metric, descent.trial, descent.unheld)
+        # A step that a face cut short may have changed the gradient by little more than rounding.
+        least_curvature = (_FLATTENING - 1) * state.slope * state.length
+        if state.length == state.to_face and dot(step, change) < least_curvature:
+            fill(step, 0.0)
+        for vector in (step, change):
+            set_scaled(descent.trial, 1.0, vector)
+            gather(metric, descent.trial, vector)
+        gather(metric, gradient, descent.trial)
+        dense_update(metric, descent.trial, descent.compact)
     else:
+        for i in range(x.size):
+            change[i] *= free[i]
         limited_update(metric)
     problem.tally.iterations += 1
     state.steps += 1
@@ -201,33 +218,55 @@ def _take_step(problem: Problem, descent: Descent, metric: Metric, value: float)
 def _aim(problem: Problem, descent: Descent, metric: Metric, value: float) -> None:
     """Starts a line search from x, holding the variables that press against a face."""
     state, x, direction = descent.state, descent.x, descent.direction
-    projected, changed = problem.tally.boxed and not descent.walls.size, state.steps == 0
+    projected = problem.tally.boxed and not descent.walls.size
+    gradient = descent.trial  # It is idle between searches.
     if projected:
         for i in range(x.size):
-            free = 1.0 - is_absorbed(problem, x, i, descent.gradient[i], 0.0)
-            changed, descent.free[i] = changed or free != descent.free[i], free
-    gradient = descent.trial  # It is idle between searches.
-    _free_gradient(descent, gradient)
+            descent.free[i] = 1.0 - is_absorbed(problem, x, i, descent.gradient[i], 0.0)
+    for i in range(x.size):
+        gradient[i] = descent.free[i] * descent.gradient[i]
     state.norm = math.sqrt(dot(gradient, gradient))
     if metric.triangle.size:
-        if changed:
-            dense_direction(metric, gradient, descent.unheld)
-        set_scaled(direction, 1.0, descent.unheld)
+        _aim_densely(problem, descent, metric, projected)
     else:
         set_scaled(direction, -1.0, gradient)
         limited_direction(metric, direction)
-    if projected:
-        for i in range(x.size):
-            if not descent.free[i] or is_absorbed(problem, x, i, -direction[i], 0.0):
-                direction[i] = 0.0
+        if projected:
+            for i in range(x.size):
+                if not descent.free[i] or is_absorbed(problem, x, i, -direction[i], 0.0):
+                    direction[i] = 0.0
     state.value, state.slope = value, dot(descent.gradient, direction)
     state.length, state.short, state.long, state.trials = 1.0, 0.0, math.inf, 0
+    state.to_face = math.inf
+    if projected and metric.triangle.size:
+        state.to_face = _length_to_face(problem, descent)
 
 
 @inner
-def _free_gradient(descent: Descent, out: Array) -> None:
-    for i in range(out.size):
-        out[i] = descent.free[i] * descent.gradient[i]
+def _aim_densely(problem: Problem, descent: Descent, metric: Metric, projected: bool) -> None:
+    compact = descent.compact
+    if descent.state.steps == 0:
+        gather(metric, descent.gradient, descent.trial)
+        dense_direction(metric, descent.trial, compact)
+    if projected:
+        hold_blocked(problem, metric, descent.x, compact)
+        release_pulled(problem, metric, descent.x, descent.gradient, compact)
+    fill(descent.direction, 0.0)
+    for position in range(metric.state.size):
+        descent.direction[metric.members[position]] = compact[position]
+
+
+@inner
+def _length_to_face(problem: Problem, descent: Descent) -> float:
+    """That of the step to just past the first face, of those far enough for f to show a gain."""
+    least, first = 1e-13 * abs(descent.state.value / descent.state.slope), math.inf
+    for i in range(descent.x.size):
+        if descent.direction[i] != 0:
+            face = problem.upper[i] if descent.direction[i] > 0 else problem.lower[i]
+            length = (face - descent.x[i]) / descent.direction[i]
+            if least < length < first:
+                first = length
+    return first * (1 + 1e-12)
 
 
 @inner

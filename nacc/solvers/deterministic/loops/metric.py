@@ -5,10 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nacc.graph.node import Array
 from nacc.solvers.deterministic.loops.compiler import Record, inner, record
 from nacc.solvers.deterministic.loops.vectors import add_scaled, dot, fill, set_scaled
+
+# A dense metric covers at most this many variables.
+LARGEST_DENSE = 2500
 
 
 class Metric(NamedTuple):
@@ -17,6 +21,9 @@ class Metric(NamedTuple):
     The dense form is `triangle`, packed by rows, plus the rank-two term of `pending`, which the
     next product folds in: a step then takes one pass over the matrix. The limited form has an
     empty triangle, and starts each product from `diagonal`.
+
+    The dense form covers the first `state.size` of `members`, which is a permutation of the
+    variables, and its vectors are in that order.
     """
 
     state: Record
@@ -27,17 +34,19 @@ class Metric(NamedTuple):
     shares: Array
     triangle: Array
     pending: Array
+    members: NDArray[np.int64]
 
 
-def new_metric(diagonal: Array, memory: int | None = None) -> Metric:
-    """Starts as the diagonal matrix. It is dense if `memory` is None."""
+def new_metric(diagonal: Array, memory: int | None = None, *, empty: bool = False) -> Metric:
+    """Starts as the diagonal matrix. With no `memory` it is dense, and may start `empty`."""
     size, rows = diagonal.size, (memory or 0) + 1
-    triangle = np.zeros(0 if memory else size * (size + 1) // 2)
-    if not memory:
-        triangle[np.cumsum(np.arange(1, size + 1)) - 1] = diagonal
+    room = 0 if memory else min(size, LARGEST_DENSE)
+    triangle, state = np.zeros(room * (room + 1) // 2), record("pairs size", "")
+    if not (memory or empty):
+        triangle[np.cumsum(np.arange(1, size + 1)) - 1], state.size = diagonal, size
     pairs, numbers = np.zeros((2, rows, size)), np.zeros((2, rows))
     return Metric(
-        record("pairs", ""),
+        state,
         diagonal.copy(),
         pairs[0],
         pairs[1],
@@ -45,6 +54,7 @@ def new_metric(diagonal: Array, memory: int | None = None) -> Metric:
         numbers[1],
         triangle,
         np.zeros((3, size)),
+        np.arange(size, dtype=np.int64),
     )
 
 
@@ -53,7 +63,7 @@ def dense_direction(metric: Metric, gradient: Array, direction: Array) -> None:
     """Sets `direction` to -H gradient."""
     left, right = metric.pending[0], metric.pending[1]
     start = 0
-    for i in range(gradient.size):
+    for i in range(metric.state.size):
         row = metric.triangle[start : start + i + 1]
         left_i, right_i, gradient_i = left[i], right[i], gradient[i]
         for j in range(row.size):

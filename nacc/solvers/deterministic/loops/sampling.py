@@ -12,7 +12,16 @@ from nacc.graph.node import Array
 from nacc.solvers.deterministic.loops import bisection
 from nacc.solvers.deterministic.loops.bisection import descends, halve, restart
 from nacc.solvers.deterministic.loops.compiler import Record, entry, inner, record
-from nacc.solvers.deterministic.loops.hull import Hull, absorbs, clear, hold, insert, remove, reweigh, shortest
+from nacc.solvers.deterministic.loops.hull import (
+    Hull,
+    absorbs,
+    clear,
+    hold,
+    insert,
+    remove,
+    reweigh,
+    shortest,
+)
 from nacc.solvers.deterministic.loops.problem import (
     DIVERGED,
     FINISHED,
