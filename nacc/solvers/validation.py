@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -45,10 +46,11 @@ def resolved_in_box(options: Options, lower: Array, upper: Array) -> Options:
         )
     check_between("epsilon", options.epsilon)
     check_between("feasibility", options.feasibility)
-    check_count("starts", options.starts)
-    for name in ("max_calls", "threads"):
-        if getattr(options, name) is not None:
-            check_count(name, getattr(options, name))
+    options = replace(options, starts=as_count("starts", options.starts))
+    if options.max_calls is not None:
+        options = replace(options, max_calls=as_count("max_calls", options.max_calls))
+    if options.threads is not None:
+        check_count("threads", options.threads)
     if options.time_limit not in (None, math.inf):
         check_between("time_limit", options.time_limit)
     delta = options.delta
@@ -65,6 +67,13 @@ def check_between(name: str, value: object, lowest: float = 0, highest: float = 
     if not (_is_number(value) and lowest < value < highest):  # type: ignore[operator]
         wanted = f"above {lowest:g}" if math.isinf(highest) else f"in ({lowest:g}, {highest:g})"
         raise NaccError(f"{name} must be a finite number {wanted}, not {value!r}")
+
+
+def as_count(name: str, value: Any) -> int:
+    """Takes a whole float too, such as 1e4."""
+    count = int(value) if isinstance(value, float | np.floating) and value.is_integer() else value
+    check_count(name, count)
+    return int(count)
 
 
 def check_count(name: str, value: object) -> None:
