@@ -60,14 +60,27 @@ def minimize_program(program: Program, options: Options, monitor: Monitor) -> So
         )
         run = Run(objective, start, options, monitor, began)
         if not run.begin():
-            program.values([program.output], start)  # Raises an error that names the line.
-            raise NaccError(
-                "the output is not finite at the start", "Start elsewhere.", program.output.place
-            )
+            raise _fault_at_start(program, start)
         if options.method != "goldstein":
             return run.finish(minimize_auto)
         width = program.with_all_rows(partial(_proven_width, delta=delta, epsilon=epsilon))
         return run.finish(partial(minimize_goldstein, width=width))
+
+
+def _fault_at_start(program: Program, start: Array) -> NaccError:
+    """Names the line that is not finite, and blames the start unless that line is all data."""
+    advice = (
+        "Start inside the function's domain, as in `input x = 1`: a variable with no start begins "
+        "at 0, or as near as its box allows."
+    )
+    try:
+        program.values([program.output], start)
+    except NaccError as error:
+        nodes = circuit_nodes([program.output])
+        if not any(node.varies and node.place == error.place for node in nodes):
+            return error
+        return NaccError(f"at the start, {error.message}", f"{advice}\n{error.advice}", error.place)
+    return NaccError("the output is not finite at the start", advice, program.output.place)
 
 
 def _proven_width(program: Program, delta: float, epsilon: float) -> float | None:
