@@ -19,6 +19,8 @@ _MOST_STAGES, _MOST_POLISHES = 40, 5
 _WINDOW = 20
 # Steps of up to this much work are cheap enough to wait for a box's faces to settle.
 _CHEAP_STEP = 1e6
+# From about this much work in a call, calls are saved at the price of the last digits.
+_COSTLY_CALL = 2e7
 _NOTHING = np.zeros(0)
 
 
@@ -108,7 +110,7 @@ class Descents:
                 metric = new_metric(
                     self._diagonal(x, width, smooth=True), memory, empty=run.tally.boxed
                 )
-        return bool(self.size <= min(2 * metric.state.size, LARGEST_DENSE))
+        return bool(self.size <= min(2 * metric.state.count, LARGEST_DENSE))
 
     def _first_width(self, x: Array, part: float) -> float:
         """Sets a width that changes f by this part of its size, whatever the kinks' units."""
@@ -134,7 +136,7 @@ class Descents:
         run, work = self.run, self.run.objective.work
         error = abs(run.value(x, smooth=True) - run.value(x)) / 30**effort
         # Cheap steps are held to less, since an accurate path makes the certificate easy.
-        floor = self.worthwhile * max(1e-3, min(work / 2e7, 2.0) ** 2)
+        floor = self.worthwhile * max(1e-3, min(work / _COSTLY_CALL, 2.0) ** 2)
         if not metric.triangle.size:
             part = min(max(1e-11 * self._step_work, 1e-6), 1e-3)
             descent = self._prepare(x, smooth_gain=max(part * error, floor))
@@ -202,7 +204,11 @@ class Descents:
         # BFGS would take too long to notice a variable whose column is in tiny units.
         ratios = np.where(slopes > 0, slopes.max() / slopes, 1.0)
         metric = new_metric(diagonal * np.square(np.clip(ratios / 30, 1.0, 1e14)))
-        window = _WINDOW + (min(5 * self.size, 120) << effort)
+        patience = min(5 * self.size, 120) << effort
+        # The path has left little to gain, so costly calls wait for it only if the search fails.
+        if self.path and not effort and not run.objective.has_products:
+            patience = int(patience * min(_COSTLY_CALL / run.objective.work, 1.0) ** 2)
+        window = _WINDOW + patience
         walls = slopes + np.median(slopes)
         run.drive(descend, self._prepare(x, window=window, walls=walls), metric)
 

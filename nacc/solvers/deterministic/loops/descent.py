@@ -252,7 +252,7 @@ def _aim_densely(problem: Problem, descent: Descent, metric: Metric, projected: 
         hold_blocked(problem, metric, descent.x, compact)
         release_pulled(problem, metric, descent.x, descent.gradient, compact)
     fill(descent.direction, 0.0)
-    for position in range(metric.state.size):
+    for position in range(metric.state.count):
         descent.direction[metric.members[position]] = compact[position]
 
 

@@ -109,7 +109,7 @@ def reweigh(hull: Hull) -> None:
 def hold(hull: Hull) -> bool:
     """Lets faces take the components of the residual that they absorb. False if that is no gain."""
     state, factors, residual = hull.state, hull.factors, hull.factors.residual
-    rows, wanted = state.rows, np.int64(0)
+    rows, wanted = state.rows, 0
     before = dot(residual[:rows], residual)
     least = max(1e-9 * math.sqrt(before), 1e-15 * state.lift)
     for row in range(rows):
@@ -201,7 +201,7 @@ def _settle(hull: Hull) -> None:
     state, weights, solution = hull.state, hull.weights, hull.solution
     while True:
         solve(hull.factors, solution)
-        share, blocking = 1.0, np.int64(-1)
+        share, blocking = 1.0, -1
         for j in range(state.count):
             if solution[j] < 0 and weights[j] <= share * (weights[j] - solution[j]):
                 share, blocking = weights[j] / (weights[j] - solution[j]), j
@@ -209,7 +209,7 @@ def _settle(hull: Hull) -> None:
             _sum_columns(hull, solution, hull.next_pushes)
             shorter = _best_share(hull, share)
             if shorter < share:
-                share, blocking = shorter, np.int64(-1)
+                share, blocking = shorter, -1
             for i in range(hull.pushes.size):
                 hull.pushes[i] += share * (hull.next_pushes[i] - hull.pushes[i])
         for j in range(state.count):

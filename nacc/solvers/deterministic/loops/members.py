@@ -23,7 +23,7 @@ _RELEASING_PULL = 8.0
 def gather(metric: Metric, vector: Array, compact: Array) -> None:
     """The members' components, in their order, and then zeros."""
     fill(compact, 0.0)
-    for position in range(metric.state.size):
+    for position in range(metric.state.count):
         compact[position] = vector[metric.members[position]]
 
 
@@ -33,7 +33,7 @@ def hold_blocked(problem: Problem, metric: Metric, x: Array, direction: Array) -
     changed = True
     while changed:
         changed = False
-        for position in range(metric.state.size - 1, -1, -1):
+        for position in range(metric.state.count - 1, -1, -1):
             if is_absorbed(problem, x, metric.members[position], -direction[position], 0.0):
                 _eliminate(metric, position, direction)
                 changed = True
@@ -49,11 +49,11 @@ def release_pulled(
     """
     state, members = metric.state, metric.members
     squares = 0.0
-    for position in range(state.size):
+    for position in range(state.count):
         squares += gradient[members[position]] * gradient[members[position]]
-    least = _RELEASING_PULL * math.sqrt(squares / max(state.size, 1))
-    for position in range(state.size, members.size):
-        i, size = members[position], state.size
+    least = _RELEASING_PULL * math.sqrt(squares / max(state.count, 1))
+    for position in range(state.count, members.size):
+        i, size = members[position], state.count
         if _start(size + 1) > metric.triangle.size:
             return
         pulled = abs(gradient[i]) > least and not is_absorbed(problem, x, i, gradient[i], 0.0)
@@ -63,13 +63,13 @@ def release_pulled(
             metric.triangle[_start(size) + size] = metric.diagonal[i]
             metric.pending[0, size] = metric.pending[1, size] = 0.0
             direction[size] = -metric.diagonal[i] * gradient[i]
-            state.size += 1
+            state.count += 1
 
 
 @inner
 def _eliminate(metric: Metric, position: int, direction: Array) -> None:
     """The last member takes the place of the one that leaves."""
-    triangle, members, last = metric.triangle, metric.members, metric.state.size - 1
+    triangle, members, last = metric.triangle, metric.members, metric.state.count - 1
     left, column, unit = metric.pending[0], metric.pending[1], metric.pending[2]
     fill(unit, 0.0)
     unit[position] = -1.0
@@ -86,7 +86,7 @@ def _eliminate(metric: Metric, position: int, direction: Array) -> None:
         vector[position] = vector[last]
         vector[last] = 0.0
     members[position], members[last] = members[last], members[position]
-    metric.state.size = last
+    metric.state.count = last
 
 
 @inner

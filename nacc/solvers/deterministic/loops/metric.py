@@ -22,7 +22,7 @@ class Metric(NamedTuple):
     next product folds in: a step then takes one pass over the matrix. The limited form has an
     empty triangle, and starts each product from `diagonal`.
 
-    The dense form covers the first `state.size` of `members`, which is a permutation of the
+    The dense form covers the first `state.count` of `members`, which is a permutation of the
     variables, and its vectors are in that order.
     """
 
@@ -41,9 +41,9 @@ def new_metric(diagonal: Array, memory: int | None = None, *, empty: bool = Fals
     """Starts as the diagonal matrix. With no `memory` it is dense, and may start `empty`."""
     size, rows = diagonal.size, (memory or 0) + 1
     room = 0 if memory else min(size, LARGEST_DENSE)
-    triangle, state = np.zeros(room * (room + 1) // 2), record("pairs size", "")
+    triangle, state = np.zeros(room * (room + 1) // 2), record("pairs count", "")
     if not (memory or empty):
-        triangle[np.cumsum(np.arange(1, size + 1)) - 1], state.size = diagonal, size
+        triangle[np.cumsum(np.arange(1, size + 1)) - 1], state.count = diagonal, size
     pairs, numbers = np.zeros((2, rows, size)), np.zeros((2, rows))
     return Metric(
         state,
@@ -63,7 +63,7 @@ def dense_direction(metric: Metric, gradient: Array, direction: Array) -> None:
     """Sets `direction` to -H gradient."""
     left, right = metric.pending[0], metric.pending[1]
     start = 0
-    for i in range(metric.state.size):
+    for i in range(metric.state.count):
         row = metric.triangle[start : start + i + 1]
         left_i, right_i, gradient_i = left[i], right[i], gradient[i]
         for j in range(row.size):
