@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import nacc
 from benchmarks.solvers import problems
 from nacc.certify import check_certificate
 from nacc.codegen.kernel import compile_program
@@ -77,6 +78,25 @@ def test_a_start_outside_the_domain_names_its_line():
     with pytest.raises(NaccError, match="not finite") as caught:
         solve(parse_program("input x = -1\ny = log(x)\noutput abs(y)"))
     assert caught.value.place.line == 2
+    assert "at the start" in caught.value.message
+
+
+def test_the_default_start_is_blamed_in_a_constraint_too():
+    with pytest.raises(NaccError, match=r"(?s):2:9: at the start.*begins at 0"):
+        nacc.parse("input x[2]\nrequire log(x) >= 1\noutput sum(x)").solve()
+
+
+def test_the_start_is_not_blamed_for_the_data():
+    with pytest.raises(NaccError, match="not finite") as caught:
+        nacc.parse("data c = [1, -1]\ninput x[2]\noutput sum(abs(x - log(c)))").solve()
+    assert "start" not in str(caught.value)
+
+
+def test_a_count_may_be_a_whole_float(chain):
+    assert solve(chain, max_calls=1e2).nfev == 100
+    for calls in (2.5, 0.0, np.inf, np.nan, True):
+        with pytest.raises(NaccError, match="whole number"):
+            solve(chain, max_calls=calls)
 
 
 def test_a_minimum_on_the_edge_of_the_domain_says_so():
@@ -170,8 +190,8 @@ def test_what_a_black_box_raises_reaches_the_caller_at_once():
     assert len(calls) == 5
 
 
-def test_a_solve_can_end_while_a_thousand_faces_join_the_hull(monkeypatch):
-    text = "input x[3000] in [0, 1]\noutput sum(abs(x[1:] - x[:-1])) + sum(x) / 10"
+def test_a_solve_can_end_while_the_faces_of_a_large_hull_settle(monkeypatch):
+    text = "input x[50000] in [0, 1]\noutput sum(abs(x[1:] - x[:-1])) + sum(x) / 10"
     monitor, drive, counts = Monitor(), Run.drive, []
 
     def interrupting(run, loop, *state):
@@ -187,4 +207,4 @@ def test_a_solve_can_end_while_a_thousand_faces_join_the_hull(monkeypatch):
     monkeypatch.setattr(Run, "drive", interrupting)
     assert solve(parse_program(text), monitor, max_calls=5000).status == "interrupted"
     assert len(counts) == 1
-    assert counts[0] < 500
+    assert counts[0] < 50
