@@ -11,12 +11,12 @@ from functools import cache
 
 import numpy as np
 
-from nacc.codegen import ir
+from nacc.codegen import ir, native
 from nacc.codegen.algebra import Source
 from nacc.codegen.binding import lay_out, lay_out_blocks, written
 from nacc.codegen.frame import HEADER_WORDS, Field
 from nacc.codegen.layout import LINE, Placement, round_up
-from nacc.codegen.native import Library, processor
+from nacc.codegen.native import Library
 from nacc.codegen.plan import Plan, Request, Step, plan_loops
 from nacc.codegen.pool import POOL_WORDS
 from nacc.codegen.python_entry import new_array_address
@@ -114,7 +114,7 @@ def executable_for(program: Program, request: Request) -> Executable:
             plan = (
                 plan_tables(program, request)
                 if by_tables
-                else plan_loops(program, request, processor())
+                else plan_loops(program, request, native.processor())
             )
         program.shared[request] = Executable(plan)
     executable: Executable = program.shared[request]

@@ -48,7 +48,9 @@ def test_wide_and_narrow_vectors_give_the_same_bits(name, monkeypatch):
     for processor in (Processor(4, 16), Processor(8, 32)):
         monkeypatch.setattr(native, "processor", lambda chosen=processor: chosen)
         program, point = build(name)
-        results.add(bits(compile_program(program), point))
+        kernel = compile_program(program)
+        assert "loops" not in kernel.summary() or f"{processor.lanes} lanes" in kernel.summary()
+        results.add(bits(kernel, point))
     assert len(results) == 1
 
 
