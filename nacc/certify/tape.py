@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from flint import arb, ctx
+from flint import arb
 
 from nacc.certify.budget import Budget
 from nacc.certify.circuit import Circuit, reads
@@ -20,6 +20,7 @@ from nacc.certify.elements import Element, sources
 from nacc.certify.refusal import on_kink, outside_domain
 from nacc.graph import gates
 from nacc.graph.node import Array, Contract, Map, Node, Reduce, Variable
+from nacc.graph.precision import arb_precision
 
 PRECISION = 8192
 SMOOTH_PRECISION = 512
@@ -29,7 +30,7 @@ _serials = itertools.count()
 
 def exactly() -> Any:
     """The context in which to do arithmetic on what a tape returns."""
-    return ctx.workprec(PRECISION)
+    return arb_precision(PRECISION)
 
 
 @dataclass(eq=False, slots=True)
@@ -208,7 +209,7 @@ class Tape:
             raise outside_domain(node)
         if name == "divide" and operands[0].vanishes:
             return operands[0]
-        with ctx.workprec(SMOOTH_PRECISION):
+        with arb_precision(SMOOTH_PRECISION):
             value, *slopes = _SMOOTH[name](*values)
         return _combined(value, zip(operands, slopes, strict=True))
 

@@ -12,6 +12,7 @@ from nacc import limits
 from nacc.errors import NaccError
 from nacc.graph.evaluate import compute
 from nacc.graph.gates import Gate
+from nacc.graph.nearest import nearest
 from nacc.graph.node import (
     Array,
     Concat,
@@ -76,7 +77,10 @@ def finish(node: Node) -> Node:
         return node
     values = [constant_value(operand) for operand in node.operands]
     known = [value for value in values if value is not None]
-    return Constant(compute(node, known)) if len(known) == len(values) else node
+    if len(known) < len(values):
+        return node
+    value = compute(node, known)
+    return Constant(nearest(node.gate, known, value) if isinstance(node, Map) else value)
 
 
 def constant_value(node: Node) -> Array | None:
