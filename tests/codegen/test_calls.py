@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from nacc.codegen import cache, native
-from nacc.codegen.executable import runtime
+from nacc.codegen.executable import new_area, runtime
 from nacc.codegen.kernel import compile_program
 from nacc.codegen.statements import Base
 from nacc.errors import NaccError
@@ -150,3 +150,10 @@ def test_the_cache_is_bounded_under_concurrent_writers(compiles, tmp_path, monke
     cache.write("last", bytes(900))
     assert cache.read("last") == bytes(900)
     assert sum(path.stat().st_size for path in (tmp_path / "kernels").iterdir()) <= 5000
+
+
+def test_an_area_may_span_more_than_the_machine_holds():
+    area = new_area(1 << 34)
+    area[1 << 33] = 2
+    assert area[(1 << 33) - 1 :][:3].tolist() == [0, 2, 0]
+    assert area.ctypes.data % 64 == 0
