@@ -148,11 +148,15 @@ def shifting_in_a_helper(x):
 
 @pytest.mark.parametrize("start", [X, np.zeros(4)])
 @pytest.mark.parametrize(
-    "function",
-    [scaling_a_slice, shifting_in_a_helper, lambda x: x[0] if np.isscalar(x[0]) else x[1]],
+    ("function", "reason"),
+    [
+        (scaling_a_slice, "changed in place, and then read"),
+        (shifting_in_a_helper, "changed in place, and then read"),
+        (lambda x: x[0] if np.isscalar(x[0]) else x[1], "function gives .* but its circuit gives"),
+    ],
 )
-def test_a_circuit_that_is_not_the_function_is_refused(function, start):
-    with pytest.raises(nacc.NaccError, match=r"in place|function gives .* but its circuit"):
+def test_a_circuit_that_is_not_the_function_is_refused(function, reason, start):
+    with pytest.raises(nacc.NaccError, match=reason):
         nacc.trace(function, start, lower=np.minimum(start, 0))
 
 
