@@ -47,9 +47,8 @@ def module_text(program: Program, smoothing: float = 0.0) -> str:
 
 
 def _describe(program: Program) -> dict[str, Any]:
-    excesses = [constraint.excess.node for constraint in program.constraints]
     boxes = [side for each in program.variables for side in (each, each.lower, each.upper)]
-    listed = nodes.ordered([program.output, *excesses, *boxes])
+    listed = nodes.ordered([*program.roots, *boxes])
     numbers = {node: number for number, node in enumerate(listed)}
     starts = dict(zip(program.variables, program.split(program.region.start), strict=True))
     rows = []

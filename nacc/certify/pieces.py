@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,9 @@ from nacc.graph.cuts import Piece
 from nacc.graph.node import Concat, Constant, Contract, Map, Node, Reduce, View, circuit_nodes
 from nacc.graph.program import Program
 from nacc.graph.strides import dense_strides
-from nacc.graph.workers import Share, Subject
+from nacc.graph.workers import Answer, Share, Subject
 from nacc.rigorous.blas import one_blas_thread
 
-Answer = TypeVar("Answer")
 # The most elements that one array of a piece should hold.
 PIECE_ELEMENTS = 1 << 19
 _MOST_TERMS = 256

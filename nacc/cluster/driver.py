@@ -199,11 +199,11 @@ class DaskWorkers:
                 f"the scheduler has had no worker for {_SECONDS_TO_WAIT_FOR_WORKERS} s",
                 "Start some with `dask worker ADDRESS`. Any that are short of memory do not count.",
             ) from None
-        releases = self._client.run(version, "nacc", on_error="return")
+        ours, releases = version("nacc"), self._client.run(version, "nacc", on_error="return")
         for address, release in releases.items():
-            if release != version("nacc") and not isinstance(release, OSError):
+            if release != ours and not isinstance(release, OSError):
                 raise NaccError(
-                    f"the worker {address} does not have nacc {version('nacc')}: {release}",
+                    f"the worker {address} does not have nacc {ours}: {release}",
                     "Install the same nacc for the scheduler and every worker.",
                 )
 

@@ -73,12 +73,12 @@ class Layout:
         self.partials: dict[Stage, Partials] = {}
         self._placements: dict[object, Placement] = {}
         self._walks: dict[Buffer, set[tuple[int, int] | None]] = defaultdict(set)
-        self._stages: dict[Buffer, set[Stage]] = defaultdict(set)
+        self.users: dict[Buffer, set[Stage]] = defaultdict(set)
         for stage in stages:
             for statement in stage.statements:
                 for access in (*statement.reads(), statement.target):
                     self._walks[access.buffer].add(_walk(statement, access))
-                    self._stages[access.buffer].add(stage)
+                    self.users[access.buffer].add(stage)
         slots = {stage: self._scratch_slots(stage) for stage in stages}
         self.blockings = self._choose_blockings(slots)
         for stage in stages:
@@ -122,7 +122,7 @@ class Layout:
         top = 0
         for statement in stage.statements:
             buffer = statement.target.buffer
-            is_local = len(self._stages[buffer]) == 1 and self._only_walk(buffer)
+            is_local = len(self.users[buffer]) == 1 and self._only_walk(buffer)
             if is_local and not buffer.home and buffer not in slots:
                 slots[buffer] = free[buffer.size].pop() if free[buffer.size] else top
                 top = max(top, slots[buffer] + buffer.size // stage.rows)

@@ -7,7 +7,6 @@ very chunks that threads would, and the driver combines those in the same tree.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -74,14 +73,9 @@ def shared_stages(stages: Sequence[Stage], layout: Layout) -> dict[Stage, Shared
         if stage in reading or stage.rows in lengths
     }
     units: dict[int, int] = {}
-    users: dict[Buffer, set[Stage]] = defaultdict(set)
-    for stage in stages:
-        for statement in stage.statements:
-            for access in (*statement.reads(), statement.target):
-                users[access.buffer].add(stage)
     for stage, each in partials.items():
         units[stage.rows] = min(each.chunks, units.get(stage.rows, each.chunks))
-    for_workers = {buffer for buffer, using in users.items() if using <= partials.keys()}
+    for_workers = {buffer for buffer, using in layout.users.items() if using <= partials.keys()}
     return {
         stage: _shared(stage, layout, units[stage.rows], each, for_workers)
         for stage, each in partials.items()

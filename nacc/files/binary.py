@@ -28,7 +28,8 @@ Stamp = tuple[int, int]
 
 
 def _stamp(path: Path) -> Stamp:
-    return check_file(path), path.stat().st_mtime_ns
+    status = check_file(path)
+    return status.st_size, status.st_mtime_ns
 
 
 @contextlib.contextmanager

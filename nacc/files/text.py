@@ -30,8 +30,8 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(text)
 
 
-def check_file(path: Path, limit: float = math.inf) -> int:
-    """Its size. Refuses what is not a readable, ordinary file of at most `limit` bytes."""
+def check_file(path: Path, limit: float = math.inf) -> os.stat_result:
+    """Its status. Refuses what is not a readable, ordinary file of at most `limit` bytes."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -51,7 +51,7 @@ def check_file(path: Path, limit: float = math.inf) -> int:
             f"{path} is over the limit of {limit:,} bytes",
             "Keep large arrays in .npy or .parquet files, and use loops for what repeats.",
         )
-    return status.st_size
+    return status
 
 
 def read_text(path: Path, limit: int) -> str:

@@ -32,6 +32,7 @@ from nacc.graph.node import (
     RemoteData,
     View,
     ordered,
+    viewed,
 )
 from nacc.graph.workers import Share, Subject, Workers
 
@@ -98,7 +99,7 @@ class Values(dict[Node, Array]):
     def with_statistics(cls, roots: Sequence[Node], given: Mapping[Node, Array]) -> Values:
         values, nodes = cls(given), _long_nodes(roots, given)
         if len(nodes) > _MOST_NODES and not holders(roots, given):
-            bases = list(map(_viewed, roots))
+            bases = list(map(viewed, roots))
             values.update(zip(bases, evaluate(bases, given), strict=True))
             return values
         for node in filter(_is_statistic, nodes):
@@ -183,12 +184,6 @@ class Values(dict[Node, Array]):
         if not isinstance(node, View | Constant | Data):
             self[node] = value
         return Constant(piece.of(value))
-
-
-def _viewed(node: Node) -> Node:
-    while isinstance(node, View):
-        node = node.operands[0]
-    return node
 
 
 def _fraction(piece: Piece) -> float:

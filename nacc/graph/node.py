@@ -221,6 +221,13 @@ class Nonzero(Node):
         super().__init__((mask,), (count,))
 
 
+def viewed(node: Node) -> Node:
+    """The node that holds a view's elements, or the node itself if it is no view."""
+    while isinstance(node, View):
+        node = node.operands[0]
+    return node
+
+
 def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
     """The roots and all that they use, operands first. The walk ends where `stop` holds."""
     seen = set(roots)

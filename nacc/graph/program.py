@@ -16,10 +16,9 @@ from nacc.graph import blockwise, build
 from nacc.graph.declare import finite_data
 from nacc.graph.expression import Constraint, Expression, Operand, as_expression
 from nacc.graph.node import Array, Constant, Data, Draw, Node, Variable, circuit_nodes, ordered
-from nacc.graph.workers import Line, Workers
+from nacc.graph.workers import Answer, Line, Workers
 
 Declared = TypeVar("Declared", Variable, Data)
-Answer = TypeVar("Answer")
 
 
 class Region(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from nacc import limits
 from nacc.errors import NaccError, Place
-from nacc.graph.node import Constant, Node, Variable, View
+from nacc.graph.node import Constant, Node, Variable, viewed
 from nacc.language.syntax import Code, Statement
 
 
@@ -86,8 +86,7 @@ class Budget:
 
     def hold(self, node: Node) -> None:
         """Counts a variable, or a fixed array. Views and remote rows take no room here."""
-        while isinstance(node, View):
-            node = node.operands[0]
+        node = viewed(node)
         if node in self._held or node.remote:
             return
         self._held.add(node)

@@ -71,8 +71,8 @@ class _Printer:
     def text(self) -> str:
         program = self._program
         regions = [node for variable in program.variables for node in region_nodes(variable)]
-        excesses = [constraint.excess.node for constraint in program.constraints]
-        roots = [program.output, *excesses, *regions, *program.variables, *self._names]
+        _, *excesses = program.roots
+        roots = [*program.roots, *regions, *program.variables, *self._names]
         nodes = ordered(roots, stop=program.given.__contains__)
         uses = Counter(operand for node in nodes for operand in node.operands)
         # Variables are declared in the order of the point, after all that their boxes may use.

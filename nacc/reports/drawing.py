@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from nacc.graph.node import Node, Variable, circuit_nodes
 from nacc.graph.program import Program
-from nacc.reports.outline import fixed_name, kind_of, node_names, operation_name, roots
+from nacc.reports.outline import fixed_name, kind_of, node_names, operation_name
 from nacc.reports.text import shape_text, shortened
 
 _FILLS = {"variable": "#dbeafe", "linear": "#f1f5f9", "kink": "#ffedd5", "smooth": "#dcfce7"}
@@ -16,7 +16,7 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
 def dot(program: Program) -> str:
     """Nodes are numbered in order of evaluation, so equal circuits give equal text."""
-    names, ends = node_names(program), roots(program)
+    names, ends = node_names(program), program.roots
     numbers = {node: number for number, node in enumerate(circuit_nodes(ends))}
     lines = ["digraph circuit {", "  node [shape=box, style=filled, fontname=monospace];"]
     for node, number in numbers.items():

@@ -47,10 +47,6 @@ class Outline(NamedTuple):
     caption: str
 
 
-def roots(program: Program) -> list[Node]:
-    return [program.output, *(constraint.excess.node for constraint in program.constraints)]
-
-
 def node_names(program: Program) -> dict[Node, str]:
     named = {expression.node: name for name, expression in reversed([*program.names.items()])}
     return named | {variable: variable.name for variable in program.variables}
@@ -90,7 +86,7 @@ def fixed_name(node: Node, names: Mapping[Node, str]) -> str:
 
 def outline(program: Program) -> Outline:
     names = node_names(program)
-    nodes = [node for node in circuit_nodes(roots(program)) if node.varies]
+    nodes = [node for node in circuit_nodes(program.roots) if node.varies]
     variables = [node for node in nodes if isinstance(node, Variable)]
     steps = [node for node in nodes if not (isinstance(node, Variable) or _is_silent(node, names))]
     stretches, caption = _stretches(steps, names)
@@ -201,7 +197,7 @@ def _formula(node: Node, names: Mapping[Node, str]) -> str:
 
 
 def _results(program: Program) -> list[tuple[Box, Sequence[Node]]]:
-    output, *excesses = roots(program)
+    output, *excesses = program.roots
     results: list[tuple[Box, Sequence[Node]]] = [(Box("result", "output"), [output])]
     if excesses:
         results.append((Box("result", counted(len(excesses), "constraint")), excesses))

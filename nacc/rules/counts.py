@@ -11,7 +11,7 @@ import numpy as np
 
 from nacc.graph import gates
 from nacc.graph.gates import Gate
-from nacc.graph.node import Contract, Gather, Map, Node, Reduce, View
+from nacc.graph.node import Contract, Gather, Map, Node, Reduce, viewed
 from nacc.graph.program import Program
 from nacc.graph.scalarize import PAIRING_GATES
 from nacc.rules.lowering import KINDS, doublings, lower_gate
@@ -77,7 +77,5 @@ def _constant_leaves(program: Program, nodes: Sequence[Node]) -> list[Node]:
     for operands in [(program.output,), *read]:
         for leaf in operands:
             if not leaf.varies:
-                while isinstance(leaf, View):
-                    leaf = leaf.operands[0]
-                leaves[leaf] = None
+                leaves[viewed(leaf)] = None
     return list(leaves)

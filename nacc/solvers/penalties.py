@@ -37,8 +37,8 @@ class Sample(NamedTuple):
 class Gauge:
     def __init__(self, program: Program, threads: int | None) -> None:
         self._program = program
-        excesses = [constraint.excess.node for constraint in program.constraints]
-        self._kernel = compile_values(program, [program.output, *excesses], threads=threads)
+        _, *excesses = program.roots
+        self._kernel = compile_values(program, program.roots, threads=threads)
         self._owners = np.repeat(np.arange(len(excesses)), [node.size for node in excesses])
         self._equal = np.array([each.equality for each in program.constraints])[self._owners]
 

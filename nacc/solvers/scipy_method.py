@@ -17,7 +17,7 @@ from nacc.errors import NaccError
 from nacc.graph import build
 from nacc.graph.node import Array
 from nacc.solvers.contract import Monitor, Options, Progress, Status
-from nacc.solvers.validation import check_between, check_count, resolved_in_box
+from nacc.solvers.validation import as_count, check_between, resolved_in_box
 
 # SciPy's results carry a whole number, which is 0 for success.
 _CODES = {"finished": 0, "budget": 1, "stalled": 2, "unbounded": 3, "interrupted": 99}
@@ -117,12 +117,8 @@ def _refuse_or_warn(constraints: Any, has_hessian: bool, unknown: dict[str, Any]
 
 
 def _count(name: str, value: Any) -> int | None:
-    """SciPy's own methods take a whole float such as 1e4, and inf for no limit."""
-    if value is None or value == math.inf:
-        return None
-    count = int(value) if isinstance(value, float) and value.is_integer() else value
-    check_count(name, count)
-    return int(count)
+    """SciPy's own methods take inf for no limit."""
+    return None if value is None or value == math.inf else as_count(name, value)
 
 
 def _box(bounds: Any, size: int) -> tuple[Array, Array]:

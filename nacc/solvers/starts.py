@@ -29,10 +29,9 @@ def best_of_starts(
     method: Method, program: Program, options: Options, monitor: Monitor
 ) -> Solution:
     ledger = Ledger(replace(options, starts=1), monitor)
-    remote = sum(node.size for node in ordered(program.roots) if isinstance(node, RemoteData))
     workers = program.workers or program.holders()
     # Under a budget of calls, each start depends on what those before it have left.
-    if workers and remote <= SMALL_DATA and options.max_calls is None:
+    if workers and options.max_calls is None and _remote_size(program) <= SMALL_DATA:
         solutions = _in_batches(workers, method, program, ledger, options.starts)
     else:
         solutions = _in_turn(method, program, ledger, options.starts)
@@ -49,6 +48,10 @@ def best_of_starts(
         message=f"{best.message} Start {winner + 1} was the best of {tried}.",
         details={**best.details, "best_start": winner, "start_values": values},
     )
+
+
+def _remote_size(program: Program) -> int:
+    return sum(node.size for node in ordered(program.roots) if isinstance(node, RemoteData))
 
 
 def _rank(solution: Solution, feasibility: float) -> tuple[float, float]:
