@@ -1,7 +1,5 @@
 """Times each command as a whole process, with warm caches: `python benchmarks/commands.py`."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import statistics

@@ -1,7 +1,5 @@
 """What a result must prove to be certified, its evidence, and its claims in words."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The error that users see, and the place in their source that it points at."""
 
-from __future__ import annotations
-
 from contextvars import ContextVar
 from typing import NamedTuple
 

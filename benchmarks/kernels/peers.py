@@ -214,7 +214,9 @@ class _Symbols:
 
     def gate(self, gate, node, *operands):
         columns = [[self.made[k] for k in np.ravel(operand).tolist()] for operand in operands]
-        return self._keep(list(map(self.gates[gate.name], *columns)), np.shape(operands[0]))
+        return self._keep(
+            list(map(self.gates[gate.name], *columns, strict=True)), np.shape(operands[0])
+        )
 
 
 def with_casadi(case, *, compiled):

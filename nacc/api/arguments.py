@@ -1,15 +1,11 @@
 """Checks on the arguments that users pass from Python."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from nacc.errors import NaccError
 from nacc.files.text import suggestion
-
-Item = TypeVar("Item")
 
 
 def expect(name: str, value: object, kinds: Any, wanted: str) -> None:
@@ -17,7 +13,7 @@ def expect(name: str, value: object, kinds: Any, wanted: str) -> None:
         raise NaccError(f"{name} must be {wanted}, not this {type(value).__name__}")
 
 
-def by_name(name: str, value: Mapping[str, Item] | None) -> dict[str, Item]:
+def by_name[Item](name: str, value: Mapping[str, Item] | None) -> dict[str, Item]:
     expect(name, value, Mapping | None, "a dictionary by name")
     return dict(value or {})
 
@@ -28,7 +24,7 @@ def checked_seed(seed: int) -> int:
     return int(seed)
 
 
-def look_up(known: Mapping[str, Item], name: str, kind: str) -> Item:
+def look_up[Item](known: Mapping[str, Item], name: str, kind: str) -> Item:
     if name in known:
         return known[name]
     listed = ", ".join(list(known)[:20]) or "none"

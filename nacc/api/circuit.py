@@ -1,14 +1,12 @@
 """A circuit, and all that can be done with one."""
 
-from __future__ import annotations
-
 import os
 import pickle
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,9 +40,9 @@ if TYPE_CHECKING:
     from nacc.rules import RuleReport
     from nacc.solvers.pisgd import Plan
 
-FilePath: TypeAlias = str | os.PathLike[str]
-Replacement: TypeAlias = ArrayLike | FilePath
-Point: TypeAlias = ArrayLike | FilePath | Result[Any] | Mapping[str, ArrayLike]
+type FilePath = str | os.PathLike[str]
+type Replacement = ArrayLike | FilePath
+type Point = ArrayLike | FilePath | Result[Any] | Mapping[str, ArrayLike]
 
 
 class Reader(NamedTuple):

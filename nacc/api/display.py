@@ -1,14 +1,9 @@
 """Lets reports render in notebooks, though the passes that make them know nothing of HTML."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TypeVar
-
-Report = TypeVar("Report")
 
 
-def for_notebooks(report: Report, renderer: str) -> Report:
+def for_notebooks[Report](report: Report, renderer: str) -> Report:
     """Gives a frozen report the method that notebooks look for, from `nacc.reports.notebook`."""
     object.__setattr__(report, "_repr_html_", partial(_html, renderer, report))
     return report

@@ -4,8 +4,6 @@ The module that nacc itself loads holds the graph as one JSON string, so nothing
 can become code.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import json

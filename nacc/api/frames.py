@@ -4,8 +4,6 @@ pandas' `@` would take an expression apart element by element, and polars refuse
 the other operand first.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import operator

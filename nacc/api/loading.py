@@ -1,7 +1,5 @@
 """Circuits from a file, from text, from a graph of gates and from a compiled module."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from functools import partial

@@ -1,7 +1,5 @@
 """Finds a read of an array that NumPy would have changed in place, where tracing made a new one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from nacc.errors import NaccError

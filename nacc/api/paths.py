@@ -1,7 +1,5 @@
 """Follows both sides of an `if` on a variable, by calling the function once for each path."""
 
-from __future__ import annotations
-
 import functools
 import math
 import numbers

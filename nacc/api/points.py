@@ -1,7 +1,5 @@
 """The forms in which a user may give a point."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Properties of an ONNX network that are written in VNN-LIB."""
 
-from __future__ import annotations
-
 import os
 from typing import TYPE_CHECKING
 

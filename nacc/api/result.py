@@ -1,11 +1,9 @@
 """What a solve returns."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from nacc.api import settings
 from nacc.files.atomic import write_text
@@ -26,7 +24,6 @@ class Solved(Protocol):
     def value(self, what: Any, point: Any = None, new: Any = None) -> Array: ...
 
 
-CircuitType = TypeVar("CircuitType", bound=Solved)
 _JSON_KEYS = (
     *("status", "success", "certified", "message", "fun", "delta", "epsilon", "gradient_norm"),
     *("lower_bound", "gap", "local_bound", "local_radius", "multipliers"),
@@ -35,7 +32,7 @@ _JSON_KEYS = (
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result(Solution, Generic[CircuitType]):
+class Result[CircuitType: Solved](Solution):
     """The best point found, with the fields of a SciPy result and with its certificate."""
 
     circuit: CircuitType

@@ -1,7 +1,5 @@
 """The settings that a result keeps, so that its run can be repeated."""
 
-from __future__ import annotations
-
 import math
 import os
 import shlex

@@ -1,7 +1,5 @@
 """Runs a solve so that Ctrl-C ends it promptly, and never loses its best point."""
 
-from __future__ import annotations
-
 import math
 import signal
 import threading

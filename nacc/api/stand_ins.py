@@ -5,8 +5,6 @@ would compare the elements, and np.array would try to make floats of them. The f
 with other globals, so the libraries themselves are untouched.
 """
 
-from __future__ import annotations
-
 import builtins
 import functools
 from collections.abc import Callable

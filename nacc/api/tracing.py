@@ -1,7 +1,5 @@
 """Makes a circuit of a plain NumPy function, by calling it on variables."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any

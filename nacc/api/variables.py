@@ -1,7 +1,5 @@
 """Declares variables from Python, keeping the call so that a box can follow data of a new shape."""
 
-from __future__ import annotations
-
 from typing import Protocol
 
 from nacc.frontend import declare

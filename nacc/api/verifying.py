@@ -1,7 +1,5 @@
 """Holds a stored result against a circuit: its origin, its certificate and its other claims."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import replace

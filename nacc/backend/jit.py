@@ -3,8 +3,6 @@
 Numba's own cache lies in the installed package, and watches only the file that defines a function.
 """
 
-from __future__ import annotations
-
 import hashlib
 import numbers
 import pickle
@@ -12,7 +10,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import llvmlite
 import numba
@@ -24,7 +22,6 @@ from numba.core.registry import CPUDispatcher
 from nacc.backend import pipeline, references
 from nacc.files import cache
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 # A NumPy record, whose fields both Python and compiled code read and write as attributes.
 Record = Any
 
@@ -38,7 +35,7 @@ class _Fields(np.void):  # type: ignore[misc]
     def __getattr__(self, name: str) -> Any:
         try:
             return self[name]
-        except (IndexError, ValueError):
+        except IndexError, ValueError:
             raise AttributeError(name) from None
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -51,32 +48,34 @@ def record(integers: str, reals: str) -> Record:
     return np.zeros(1, np.dtype((_Fields, fields)))[0]
 
 
-def inner(function: Function) -> Function:
+def inner[Function: Callable[..., Any]](function: Function) -> Function:
     """Compiles a function that only other compiled functions call."""
     return _inner(function, pipeline.InnerPipeline)
 
 
-def outlined(function: Function) -> Function:
+def outlined[Function: Callable[..., Any]](function: Function) -> Function:
     """As `inner`, but never inlined: copies of a vectorised loop take most of LLVM's time."""
     return _inner(function, pipeline.OutlinedPipeline)
 
 
-def entry(function: Function) -> Function:
+def entry[Function: Callable[..., Any]](function: Function) -> Function:
     """Compiles a function that Python calls, and keeps the machine code on disk if it can."""
     return _cached(function, _OPTIONS)
 
 
-def allocating_entry(function: Function) -> Function:
+def allocating_entry[Function: Callable[..., Any]](function: Function) -> Function:
     """As `entry`, for a function that makes arrays."""
     return _cached(function, _OPTIONS | {"_nrt": True})
 
 
-def _inner(function: Function, stages: type[pipeline.InnerPipeline]) -> Function:
+def _inner[Function: Callable[..., Any]](
+    function: Function, stages: type[pipeline.InnerPipeline]
+) -> Function:
     compile_ = numba.njit(no_cpython_wrapper=True, pipeline_class=stages, **_OPTIONS)
     return cast(Function, compile_(function))
 
 
-def _cached(function: Function, options: dict[str, Any]) -> Function:
+def _cached[Function: Callable[..., Any]](function: Function, options: dict[str, Any]) -> Function:
     dispatcher = numba.njit(nogil=True, pipeline_class=pipeline.EntryPipeline, **options)(function)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)

@@ -1,7 +1,5 @@
 """Compiled kernels, as Python and the solvers call them."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import os

@@ -4,8 +4,6 @@ Left alone, Numba optimises each function together with its callees and makes ma
 lot, so a function at the bottom of a deep loop is compiled again for every level above it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any

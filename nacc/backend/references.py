@@ -4,10 +4,8 @@ Numba passes a tuple as all the words of all its arrays, at every call. For the 
 is over a hundred, and handling them took half of the compile time.
 """
 
-from __future__ import annotations
-
 import hashlib
-from typing import Any, TypeVar
+from typing import Any
 
 from numba import types
 from numba.core import cgutils, imputils
@@ -22,10 +20,8 @@ from numba.extending import (
     unbox,
 )
 
-Class = TypeVar("Class", bound=type[tuple[Any, ...]])
 
-
-def by_reference(named_tuple: Class) -> Class:
+def by_reference[Class: type[tuple[Any, ...]]](named_tuple: Class) -> Class:
     """Python makes such tuples, and compiled code may only read their fields and pass them on."""
 
     def type_of(value: tuple[Any, ...], context: Any) -> _Reference:

@@ -1,7 +1,5 @@
 """The effort that refinement may spend: counted in work, unless the user sets a time limit."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import time

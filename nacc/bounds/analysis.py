@@ -1,7 +1,5 @@
 """Runs the bound analysis, from the cheapest method to the dearest, and writes its report."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor

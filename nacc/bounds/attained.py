@@ -1,7 +1,5 @@
 """Values that the circuit really attains, found by sampling and local search on its kernels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from enum import Enum

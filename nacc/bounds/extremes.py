@@ -1,7 +1,5 @@
 """The least and the greatest value of each element of an array, at the feasible points."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The best bounds known on each node, to which every method adds what it proves."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

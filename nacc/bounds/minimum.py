@@ -1,7 +1,5 @@
 """Proves a global minimum over a finite box, by local solves and branch and bound."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Decides whether an output is above 0 at every feasible point of its box."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Sequence

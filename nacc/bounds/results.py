@@ -1,7 +1,5 @@
 """What the bound analysis reports. Attributes are the JSON keys."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple

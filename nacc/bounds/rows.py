@@ -1,7 +1,5 @@
 """The constants that stochastic methods need, which must hold for every point of R^d."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nacc.bounds.intervals.ranges import Ranges

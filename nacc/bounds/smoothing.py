@@ -3,8 +3,6 @@
 docs/mathematics.md has the recursion and the reason that it holds.
 """
 
-from __future__ import annotations
-
 import math
 import numbers
 import sys

@@ -1,7 +1,5 @@
 """Ties the bounds to the source: its named values, its lines and its order of evaluation."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Looks for steep points of a network, with thousands of gradients at a time."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nacc.bounds.allowance import Allowance

@@ -1,7 +1,5 @@
 """The Lipschitz constant of an array as a whole: the greatest operator norm of its Jacobian."""
 
-from __future__ import annotations
-
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -114,7 +112,7 @@ class VectorSlope:
                 self.consider(lower[::4] / 2 + upper[::4] / 2, budget)
 
         def targets() -> Array:
-            return np.atleast_1d(close_enough(self._score, self._score, budget))
+            return np.array(close_enough(self._score, self._score, budget), ndmin=1)
 
         whole = Boxes.whole(*self.dense.facts.box, relu.sides(relu.units), np.array([self.bound]))
         batch = max(_BATCH_UNITS // (len(relu.units) * self.dense.flat.dimension), 1)

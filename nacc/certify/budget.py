@@ -1,7 +1,5 @@
 """The limit on exact arithmetic. It counts operations, so a verdict never depends on a clock."""
 
-from __future__ import annotations
-
 from nacc.certify.refusal import UndecidedError
 from nacc.ir.arrays import AnyArray
 

@@ -1,7 +1,5 @@
 """Decides whether a certificate proves what it claims. docs/certificates.md gives the argument."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Checks that a certificate is well formed, before anything is proven about it."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,7 +76,7 @@ def read_certificate(
 def _finite(name: str, value: Any, shape: Shape | None) -> Array:
     try:
         array = np.asarray(value).astype(np.float64, order="C", casting="safe", copy=False)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise MalformedError(f"{name} must be made of float64 numbers") from None
     if shape is not None and array.shape != shape:
         raise MalformedError(f"{name} must have shape {shape}, not {array.shape}")

@@ -1,7 +1,5 @@
 """Exact decisions about distances and the box."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Encloses a certificate's mean gradient, passing each point on to a finer tier when one fails."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator

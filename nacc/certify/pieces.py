@@ -1,7 +1,5 @@
 """Splits a sum over many rows into pieces of bounded size, whose exact sum is the function."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -18,7 +16,7 @@ from nacc.ops import gates
 from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
 from nacc.streaming.blockwise import Values, row_readers
-from nacc.streaming.workers import Answer, Share, Subject
+from nacc.streaming.workers import Share, Subject
 
 # The most elements that one array of a piece should hold.
 PIECE_ELEMENTS = 1 << 19
@@ -66,7 +64,7 @@ class Pieces:
     def work(self) -> int:
         return work_of(circuit_nodes([self._output]))
 
-    def each(self, function: Callable[[Subcircuit], Answer]) -> Iterator[Answer]:
+    def each[Answer](self, function: Callable[[Subcircuit], Answer]) -> Iterator[Answer]:
         """The answers for the pieces, in an order that depends on shapes alone."""
         workers = self._program.row_workers([self._output])
         far = [part for part in self._parts if workers and part.reads_rows]
@@ -77,7 +75,7 @@ class Pieces:
         for part in self._parts:
             yield answers[part] if part in answers else function(self._circuit(part))
 
-    def whole(self, function: Callable[[Subcircuit], Answer]) -> Answer:
+    def whole[Answer](self, function: Callable[[Subcircuit], Answer]) -> Answer:
         """The answer for the node as it was written, which needs all the rows in one place."""
         return self._program.with_all_rows(partial(_whole_answer, function, self._output))
 
@@ -92,7 +90,7 @@ def _leaves(roots: list[Node]) -> list[Node]:
     return [node for node in circuit_nodes(roots) if not node.varies]
 
 
-def _answers(
+def _answers[Answer](
     subject: tuple[Pieces, Callable[[Subcircuit], Answer], list[_Summand]], share: Share
 ) -> list[Answer]:
     pieces, function, parts = subject
@@ -100,7 +98,7 @@ def _answers(
         return [function(pieces._circuit(part)) for part in parts[share.start : share.stop]]
 
 
-def _whole_answer(
+def _whole_answer[Answer](
     function: Callable[[Subcircuit], Answer], output: Node, program: Program
 ) -> Answer:
     with proof_environment():

@@ -1,7 +1,5 @@
 """Proves or refuses each claim of a stored result, by whichever certificates it holds."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

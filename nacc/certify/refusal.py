@@ -1,7 +1,5 @@
 """Why a tier of arithmetic could not prove something about a point."""
 
-from __future__ import annotations
-
 from nacc.ir.node import Node, operation_name
 
 

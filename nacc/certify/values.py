@@ -1,7 +1,5 @@
 """Proven enclosures of values at one point, where no gradient is needed."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from functools import partial, reduce

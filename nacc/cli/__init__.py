@@ -1,7 +1,5 @@
 """The `nacc` command. Only this package prints."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys
@@ -48,7 +46,7 @@ def run(arguments: Sequence[str]) -> int:
         fail(error, as_json)
     except MemoryError:
         fail(NaccError("there is not enough memory", "Use fewer rows or smaller arrays."), as_json)
-    except (click.Abort, KeyboardInterrupt):
+    except click.Abort, KeyboardInterrupt:
         fail(NaccError("interrupted"), as_json)
         return INTERRUPTED
     return BAD_INPUT

@@ -1,7 +1,5 @@
 """The commands that need only a circuit: compile, check and eval."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 

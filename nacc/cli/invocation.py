@@ -1,13 +1,11 @@
 """The argument and the options that every command takes."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -15,7 +13,6 @@ from nacc.api import Circuit, load
 from nacc.errors import NaccError
 from nacc.files.atomic import check_writable
 
-Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 PATH = click.Path(readable=False)
 
 
@@ -60,7 +57,9 @@ def _same_file(first: str, second: str) -> bool:
         return os.path.realpath(first) == os.path.realpath(second)
 
 
-def pairs_option(*names: str, metavar: str, help: str) -> Callable[[Decorated], Decorated]:
+def pairs_option[Decorated: Callable[..., Any]](
+    *names: str, metavar: str, help: str
+) -> Callable[[Decorated], Decorated]:
     """An option that may be repeated, whose NAME=VALUE pairs become a dictionary."""
 
     def collect(context: click.Context, option: click.Parameter, texts: Any) -> dict[str, str]:

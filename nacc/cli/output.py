@@ -1,7 +1,5 @@
 """Exit statuses, and printing that never reads a user's text as markup."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext

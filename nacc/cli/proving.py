@@ -1,7 +1,5 @@
 """The prove command."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING
 

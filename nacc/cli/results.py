@@ -1,7 +1,5 @@
 """The commands that read a saved result: show and verify."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

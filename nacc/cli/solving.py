@@ -1,7 +1,5 @@
 """The solve command: live progress, saving as it goes, and the final report."""
 
-from __future__ import annotations
-
 import math
 import sys
 import threading

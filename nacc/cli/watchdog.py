@@ -1,7 +1,5 @@
 """Ends the process soon after Ctrl-C, even if it is in native code where no handler can run."""
 
-from __future__ import annotations
-
 import gc
 import os
 import signal

@@ -1,7 +1,5 @@
 """Workers on a Dask cluster. docs/clusters.md says what runs where."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from nacc.errors import NaccError

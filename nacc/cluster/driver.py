@@ -4,8 +4,6 @@ Calls go straight to the workers, since a round of tasks through the scheduler t
 as long. Dask's actors would do that too, but it cannot retire a worker that holds one.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import itertools
@@ -25,7 +23,7 @@ from nacc.cluster.holder import free_threads, opened, run_task, serve
 from nacc.errors import NaccError
 from nacc.files.tables.rows import rows_in_use
 from nacc.program.pickling import dumps
-from nacc.streaming.workers import Answer, Share, Subject, WorkersLostError
+from nacc.streaming.workers import Share, Subject, WorkersLostError
 
 _SECONDS_TO_CONNECT, _SECONDS_TO_WAIT_FOR_WORKERS, _SECONDS_BETWEEN_LOOKS = 10, 60, 0.1
 # Work that has killed a worker this often in a row, as by using up its memory, always will.
@@ -96,7 +94,7 @@ class DaskWorkers:
         with self._reaching():
             return sum(self._threads().values())
 
-    def together(self, action: Callable[[], Answer]) -> Answer:
+    def together[Answer](self, action: Callable[[], Answer]) -> Answer:
         with self._lock:
             if self._is_acting:
                 return action()
@@ -111,7 +109,7 @@ class DaskWorkers:
                 self._is_acting = False
         raise _dying()
 
-    def map_shares(
+    def map_shares[Answer](
         self,
         function: Callable[..., Answer],
         subject: Subject,
@@ -120,7 +118,7 @@ class DaskWorkers:
     ) -> list[tuple[Share, Answer]]:
         return self.together(lambda: self._map_shares(function, subject, count, arguments))
 
-    def _map_shares(
+    def _map_shares[Answer](
         self,
         function: Callable[..., Answer],
         subject: Subject,
@@ -219,7 +217,7 @@ class DaskWorkers:
                     "Install the same nacc for the scheduler and every worker.",
                 )
 
-    def run_each(
+    def run_each[Answer](
         self,
         function: Callable[..., Answer],
         subject: object,

@@ -4,8 +4,6 @@ Messages are nacc's own pickles, so that Dask only carries bytes, and so that an
 Dask always means a fault of the cluster.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars

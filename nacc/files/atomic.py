@@ -1,13 +1,11 @@
 """Writes files so that a kill or a full disk leaves either the old contents or the new."""
 
-from __future__ import annotations
-
 import errno
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -56,8 +54,10 @@ def _draft(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, Path, Path]
     target = Path(os.path.realpath(path))
     if target.is_dir() or os.fspath(path).endswith((os.sep, "/")):
         raise OSError(errno.EISDIR, "It names a folder")
-    if target.exists() and not os.access(target, os.W_OK):
-        raise OSError(errno.EACCES, "It is read-only")
+    with suppress(FileNotFoundError):
+        target.stat()  # `exists` would hide a name that is too long.
+        if not os.access(target, os.W_OK):
+            raise OSError(errno.EACCES, "It is read-only")
     draft = target.with_name(f".nacc-{secrets.token_hex(8)}.part")
     try:
         with draft.open("xb") as file:

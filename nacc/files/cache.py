@@ -1,7 +1,5 @@
 """What nacc has compiled, under the hash of all that went into it. A fault here only costs time."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

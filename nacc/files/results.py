@@ -1,7 +1,5 @@
 """Writes and reads result.npz. A reader trusts nothing that the file claims about itself."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -1,7 +1,5 @@
 """Opens the files that a user names, and turns their bytes into text."""
 
-from __future__ import annotations
-
 import difflib
 import glob
 import math

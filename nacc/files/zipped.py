@@ -1,7 +1,5 @@
 """Reads a file that may be compressed."""
 
-from __future__ import annotations
-
 import gzip
 import zlib
 from itertools import islice

@@ -1,7 +1,5 @@
 """NumPy's other ways to choose by a condition, written with `where` and comparisons."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

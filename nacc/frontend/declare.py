@@ -1,7 +1,5 @@
 """Declares variables and data."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

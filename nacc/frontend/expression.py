@@ -1,14 +1,12 @@
 """Expressions: nodes with NumPy's operators, and a record of the call that made each."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple, ParamSpec, TypeAlias, Union
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,8 +22,7 @@ from nacc.ir.sparse import SparseData, is_sparse
 from nacc.ops import gates
 from nacc.ops.gates import Gate
 
-Operand: TypeAlias = Union["Expression", ArrayLike, list[Any], tuple[Any, ...]]
-Parameters = ParamSpec("Parameters")
+type Operand = "Expression" | ArrayLike | list[Any] | tuple[Any, ...]
 
 # All that `operation` has made, by name.
 _OPERATIONS: dict[str, list[Callable[..., Expression]]] = {}
@@ -342,7 +339,9 @@ class Expression(_Operators):
     var, cumsum, prod, ravel = _call(np.var), _call(np.cumsum), _call(np.prod), _call(np.ravel)
 
 
-def operation(function: Callable[Parameters, Expression]) -> Callable[Parameters, Expression]:
+def operation[**Parameters](
+    function: Callable[Parameters, Expression],
+) -> Callable[Parameters, Expression]:
     """Records the call on its result. The outermost call wins, since it is what the user wrote."""
 
     @functools.wraps(function)

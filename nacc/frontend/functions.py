@@ -3,8 +3,6 @@
 Several names shadow Python's own, as NumPy's do.
 """
 
-from __future__ import annotations
-
 import builtins
 import math
 import string

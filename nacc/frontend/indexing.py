@@ -1,7 +1,5 @@
 """NumPy's indexing rules, as a view followed by at most one gather."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from types import EllipsisType

@@ -1,7 +1,5 @@
 """What arithmetic with a column or a frame gives: an expression with the methods of pandas."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from nacc.frontend.expression import Expression, labelled

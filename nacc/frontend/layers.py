@@ -1,7 +1,5 @@
 """Convolution and pooling, as window views under a contraction or a reduction."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Finds what a call of NumPy's or SciPy's means for expressions, and checks its arguments."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from typing import Any

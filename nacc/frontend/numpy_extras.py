@@ -1,7 +1,5 @@
 """NumPy's functions that rearrange and accumulate, written with the circuit's own."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """NumPy's sums of products, each written with `@`."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """NumPy's covariances and integrals."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Order statistics, by a sorting network of min and max, and sums by group."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Finds the line of the user's Python that nacc was called from."""
 
-from __future__ import annotations
-
 import functools
 import linecache
 import sys

@@ -1,7 +1,5 @@
 """Advice about the functions that a circuit cannot hold."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection
 

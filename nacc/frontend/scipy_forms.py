@@ -1,7 +1,5 @@
 """SciPy's ways to state constraints."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple

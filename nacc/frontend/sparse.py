@@ -1,7 +1,5 @@
 """Products with sparse matrices, as gathers and sums whose size follows the nonzeros."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

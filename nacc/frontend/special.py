@@ -1,7 +1,5 @@
 """The elementary and special functions of NumPy and SciPy that are written with other gates."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """What the structural nodes do to NumPy arrays of any dtype, for passes that work on arrays."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Makes nodes: checks shapes and limits, makes broadcasts explicit and folds constants."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

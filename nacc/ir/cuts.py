@@ -1,7 +1,5 @@
 """Cuts a node along one axis, so that a pass can take a huge array a block at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Which elements of its operands one element of a node reads. Elements count in C order."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Computes the values that depend on no unknown, in float64 and with sums in a fixed order."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -3,8 +3,6 @@
 Build them through `nacc.ir.build`, which checks shapes and folds constants.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """Which columns of which table some data are, so that another table can take its place."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Sparse matrices as leaves. Products read only their `entries`, and never the leaf itself."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Arithmetic on the shapes and strides of views."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The .nac language: from a file or a text to a program."""
 
-from __future__ import annotations
-
 import contextvars
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Words for what went wrong in a file, with the fix for habits from other languages."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 

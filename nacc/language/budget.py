@@ -1,7 +1,5 @@
 """Refuses a file that asks for too much, before the time and the memory are spent."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 
 from nacc import limits

@@ -1,7 +1,5 @@
 """Carries out a file's statements, and so builds its program."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The functions that a file may call, and how the arguments of a call are matched to them."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable, Sequence

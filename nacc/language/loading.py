@@ -1,7 +1,5 @@
 """What `load` reads, and how other files or arrays take its place."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Runs the code of an expression, with `current_place` at each term as it is built."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Text to statements. An LALR parser reduces in postfix order, so each rule just appends a term."""
 
-from __future__ import annotations
-
 import functools
 import math
 import threading

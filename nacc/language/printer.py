@@ -1,7 +1,5 @@
 """Writes a program as .nac text, with its loops and functions expanded."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import unicodedata
@@ -160,7 +158,7 @@ class _Printer:
         if node.shape in shapes:
             return [self._compact(operand) for operand in node.operands]
         if functools.reduce(build.common_shape, shapes) == node.shape:
-            return list(map(self._compact, node.operands, shapes))
+            return list(map(self._compact, node.operands, shapes, strict=True))
         return operands
 
 

@@ -1,7 +1,5 @@
 """Overrides the constants of a file, as `--set` asks."""
 
-from __future__ import annotations
-
 import contextvars
 import os
 from collections.abc import Mapping

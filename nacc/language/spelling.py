@@ -1,7 +1,5 @@
 """Pieces of .nac text, with just the parentheses that they need."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

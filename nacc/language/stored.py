@@ -1,7 +1,5 @@
 """Keeps long programs in the cache, since loading one takes a fraction of reading its source."""
 
-from __future__ import annotations
-
 import bisect
 import hashlib
 import io

@@ -3,8 +3,6 @@
 Flat code needs no recursion, however long a sum or deep a chain of calls may be.
 """
 
-from __future__ import annotations
-
 from typing import Any, Literal, NamedTuple
 
 from nacc.errors import Place, Source

@@ -4,22 +4,20 @@ Plain numbers stay Python floats, so that loop counters and long tables of liter
 A list stays a list until it is used as an array, because `concat` takes parts of unequal shapes.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable
 from functools import cached_property
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any
 
 from nacc.errors import NaccError
 from nacc.frontend import functions
 from nacc.frontend.expression import Expression, array_of, as_expression, index
 from nacc.ir.node import Draw
 
-Numeric: TypeAlias = float | Expression
-Value: TypeAlias = "Numeric | Listed | str | Draw | slice | EllipsisType | None"
+type Numeric = float | Expression
+type Value = "Numeric | Listed | str | Draw | slice | EllipsisType | None"
 
 _OPERATORS: dict[str, Callable[[Numeric, Numeric], Expression]] = {
     "+": functions.add,

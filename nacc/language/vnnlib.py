@@ -4,8 +4,6 @@ The file describes the counterexamples. They are sorted by their box of inputs, 
 one program: the least over its cases of the most by which any of a case's comparisons fails.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

@@ -1,7 +1,5 @@
 """Reads a trained network from an ONNX file into the DAG."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Elementwise operators, activations and reductions."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
@@ -177,8 +175,9 @@ def _reduce_product(call: Call) -> Expression | list[Expression]:
     value = call.constant(0)
     axes = call.axes(1, value.ndim)
     everything = None if not call.attribute("noop_with_empty_axes", 0) else ()
+    keeps: Any = bool(call.attribute("keepdims", 1))  # NumPy's stubs take only a literal.
     with np.errstate(all="ignore"):
-        product = value.prod(axes or everything, keepdims=bool(call.attribute("keepdims", 1)))
+        product = np.prod(value, axes or everything, keepdims=keeps)
     return as_expression(product)
 
 

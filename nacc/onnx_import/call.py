@@ -1,7 +1,5 @@
 """One ONNX node, as the function that translates it sees it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Groups of nodes that an exporter writes for one function, which is read in their place."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from onnx import GraphProto, NodeProto, helper

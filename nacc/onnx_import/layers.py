@@ -1,7 +1,5 @@
 """Dense layers, convolution, pooling and normalization."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -64,7 +62,9 @@ def _sweeps(call: Call, size: Shape) -> list[WindowAxis]:
         raise NaccError("its window, strides and dilations must be positive, and its pads not less")
     if automatic != "NOTSET" and any(pads):
         raise NaccError("it has both pads and auto_pad")
-    sweeps = list(map(WindowAxis, lengths, size, strides, dilations, pads, pads[rank:]))
+    sweeps = list(
+        map(WindowAxis, lengths, size, strides, dilations, pads[:rank], pads[rank:], strict=True)
+    )
     return [_same(sweep, automatic) for sweep in sweeps] if "SAME" in automatic else sweeps
 
 

@@ -1,7 +1,5 @@
 """An ONNX file and its weights. Nothing is allocated on the word of the file alone."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,7 +44,7 @@ def read_network(path: Path) -> OnnxFile:
     content = unzipped_bytes(path, FILE_BYTES)
     try:
         model = onnx.ModelProto.FromString(content)
-    except (DecodeError, UnicodeDecodeError):
+    except DecodeError, UnicodeDecodeError:
         model = onnx.ModelProto()
     opsets = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
     if not model.graph.output or not model.opset_import:

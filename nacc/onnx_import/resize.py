@@ -1,7 +1,5 @@
 """Resampling: along each axis, every new element is a weighted sum of a few old ones."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import reduce

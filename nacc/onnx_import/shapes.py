@@ -1,7 +1,5 @@
 """Operators that move elements, and those that make constants and shapes."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Any

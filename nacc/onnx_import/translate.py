@@ -1,7 +1,5 @@
 """Walks a network's nodes in order, and builds each from the table of operators."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

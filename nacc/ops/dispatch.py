@@ -1,8 +1,6 @@
 """Strict dispatch. In a prover, applying another operation's rule would be a false proof."""
 
-from typing import Any, NoReturn, TypeVar
-
-Rule = TypeVar("Rule")
+from typing import Any, NoReturn
 
 
 class MissingRuleError(Exception):
@@ -12,7 +10,7 @@ class MissingRuleError(Exception):
         super().__init__(f"this pass has no rule for {operation!r}")
 
 
-class Rules(dict[Any, Rule]):
+class Rules[Rule](dict[Any, Rule]):
     """A pass's rules, by gate, by name or by class of node."""
 
     def __missing__(self, operation: object) -> NoReturn:

@@ -3,8 +3,6 @@
 Constants enter a result's fingerprint by their bits, and NumPy's last bit depends on the processor.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,5 +32,5 @@ def nearest(gate: Gate, operands: Sequence[Array], rough: Array) -> Array:
     columns = (map(arb, operand[chosen].tolist()) for operand in operands)
     value = np.array(rough)
     with arb_precision(_BITS):
-        value[chosen] = list(map(float, map(gate.exact, *columns)))
+        value[chosen] = list(map(float, map(gate.exact, *columns, strict=True)))
     return value

@@ -1,7 +1,5 @@
 """Arb's precision belongs to the whole process, so threads must take turns with it."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

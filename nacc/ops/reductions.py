@@ -1,15 +1,13 @@
 """The reductions. As gates, the elements pair off with their neighbours, round by round."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from nacc.ops import gates
 from nacc.ops.dispatch import Rules
 from nacc.ops.gates import Gate
-
-Value = TypeVar("Value")
 
 
 class Reduction(NamedTuple):
@@ -41,7 +39,7 @@ REDUCTIONS = Rules(
 )
 
 
-def expanded(
+def expanded[Value](
     reduction: Reduction,
     array: Value,
     apply: Callable[..., Value],

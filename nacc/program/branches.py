@@ -5,8 +5,6 @@ A(min(s, t)) + (B(max(s, t)) - B(t)). So each branch is computed only where it a
 is decided on polynomials in the parts that the branches share.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce

@@ -17,8 +17,6 @@ What only mends rounding stays out too: log1p(z) counts as log(1 + z), a guarded
 and a product of factors that pair off as one that is taken from the left.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import weakref

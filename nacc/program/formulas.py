@@ -1,7 +1,5 @@
 """Elementwise formulas, in which equal parts are one object however often they were written."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import operator

@@ -1,7 +1,5 @@
 """Turns constraints into relu penalties, so that a constrained problem is still a circuit."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Pickles graphs of any depth, for other processes and the cache. No user's file is read so."""
 
-from __future__ import annotations
-
 import io
 import pickle
 from collections.abc import Callable

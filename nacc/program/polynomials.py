@@ -1,7 +1,5 @@
 """Polynomials in numbered atoms, whose coefficients are arrays that carry their rounding errors."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 

@@ -1,13 +1,11 @@
 """A written function together with its variables, constraints, names and bound data."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,10 +22,7 @@ from nacc.program.branches import continuous
 from nacc.program.masking import guarded
 from nacc.streaming import blockwise
 from nacc.streaming.remote import RemoteData, is_long_data, long_nodes, workers_under
-from nacc.streaming.workers import Answer, Line, Workers
-
-Keys = TypeVarTuple("Keys")
-Declared = TypeVar("Declared", Variable, Data)
+from nacc.streaming.workers import Line, Workers
 
 
 class Region(NamedTuple):
@@ -51,7 +46,7 @@ class Memo:
     def __init__(self) -> None:
         self._answers: dict[Hashable, Any] = {}
 
-    def get(
+    def get[Answer, *Keys](
         self, work: Callable[[Program, *Keys], Answer], program: Program, *keys: *Keys
     ) -> Answer:
         """`work(program, *keys)`, which is called once for each function and keys."""
@@ -102,7 +97,7 @@ class Program:
     def reads_long_data(self, roots: Sequence[Node]) -> bool:
         return any(map(is_long_data, self._loaded)) and bool(long_nodes(roots))
 
-    def with_all_rows(self, function: Callable[[Program], Answer]) -> Answer:
+    def with_all_rows[Answer, *Keys](self, function: Callable[[Program], Answer]) -> Answer:
         """Calls a pass that cannot share rows out: on one worker, if workers hold them."""
         if workers := self.row_workers(self.data.values()):
             answer: Answer = workers.run_each(_apply, self, [function])[0]
@@ -238,7 +233,9 @@ class Program:
             return first + (second - first) * generator.random(variable.shape)
 
 
-def _apply(program: Program, function: Callable[[Program], Answer], line: Line) -> Answer:
+def _apply[Answer, *Keys](
+    program: Program, function: Callable[[Program], Answer], line: Line
+) -> Answer:
     return function(program)
 
 
@@ -272,7 +269,7 @@ def make_program(
     return Program(
         roots[0],
         tuple(variables.values()),
-        tuple(map(Constraint.over, constraints, roots[1:])),
+        tuple(map(Constraint.over, constraints, roots[1:], strict=True)),
         {**declared, **(names or {})},
         data,
         origins={name: node.origin for name, node in data.items() if node.origin},
@@ -290,7 +287,7 @@ def region_nodes(variable: Variable) -> list[Node]:
     return [variable.lower, variable.upper, *parameters]
 
 
-def _by_name(nodes: Sequence[Declared]) -> dict[str, Declared]:
+def _by_name[Declared: (Variable, Data)](nodes: Sequence[Declared]) -> dict[str, Declared]:
     named: dict[str, Declared] = {}
     for node in nodes:
         if named.setdefault(node.name, node) is not node:

@@ -1,7 +1,5 @@
 """Builds expressions again on data of other shapes, by repeating the calls that made them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any

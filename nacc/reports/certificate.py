@@ -1,7 +1,5 @@
 """A solve's outcome and its certificate, in words."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """A circuit in Graphviz's DOT language, with a node for each operation on whole arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from nacc.ir.node import Node, Variable, circuit_nodes

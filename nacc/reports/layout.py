@@ -1,7 +1,5 @@
 """Places the boxes of an outline in rows, and routes its arrows between them."""
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """HTML fragments for notebooks. Their styles reach no further than themselves."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from nacc.reports.templating import render

@@ -1,7 +1,5 @@
 """Numbers as text that stays true: bounds round outward, and attained values inward."""
 
-from __future__ import annotations
-
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 

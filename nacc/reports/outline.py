@@ -1,7 +1,5 @@
 """A circuit as a few labelled boxes: one an operation if that is readable, else one a stretch."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Self-contained HTML pages: no scripts, and nothing loaded from elsewhere."""
 
-from __future__ import annotations
-
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 

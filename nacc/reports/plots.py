@@ -1,7 +1,5 @@
 """Line plots, worked out to pixels for the SVG template."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

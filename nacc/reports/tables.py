@@ -1,7 +1,5 @@
 """What the bound report and the rule report say, whichever way they are shown."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -1,7 +1,5 @@
 """Fills the HTML templates. Whatever they are given is escaped."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jinja2

@@ -1,7 +1,5 @@
 """The bound report for a terminal. Every cell is a Text, so no name is ever read as markup."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import rich.box

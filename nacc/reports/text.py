@@ -1,7 +1,5 @@
 """Small pieces of wording that all the reports share."""
 
-from __future__ import annotations
-
 from rich.cells import cell_len, set_cell_size
 
 from nacc.ir.node import Shape

@@ -1,7 +1,5 @@
 """Proofs about the singular values of float matrices, which trust no factorisation."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -5,8 +5,6 @@ rounds correctly. Each covers the part of its interval that lies in the gate's d
 checks the domain.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

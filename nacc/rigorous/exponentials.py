@@ -1,7 +1,5 @@
 """Proven enclosures of exp and log, from which those of the other smooth gates are made."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

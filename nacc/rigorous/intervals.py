@@ -1,7 +1,5 @@
 """Arrays of intervals, rounded outward. Ends may be infinite."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

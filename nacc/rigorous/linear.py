@@ -3,8 +3,6 @@
 These round as NumPy does: `nacc.rigorous.rounding.sum_error` bounds what their sums lose.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

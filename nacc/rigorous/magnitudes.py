@@ -6,10 +6,8 @@ Large arrays are scaled by the worst rounding error, which is much quicker. inf 
 number of unknown size, so 0 times it is 0. NumPy's warnings are the caller's to mute.
 """
 
-from __future__ import annotations
-
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +16,7 @@ from nacc.ir.node import Array, Contract, Shape
 from nacc.rigorous import linear
 from nacc.rigorous.rounding import TINY, UNIT, relative_error
 
-Magnitude: TypeAlias = Any
+type Magnitude = Any
 
 _SMALL = 4096
 # Below this, underflow can spoil both the test for exactness and a relative error bound.

@@ -3,8 +3,6 @@
 Every function takes arrays or Python floats. NaN stays NaN, and warnings are the caller's to mute.
 """
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

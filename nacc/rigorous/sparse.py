@@ -1,7 +1,5 @@
 """Proofs that a sparse symmetric matrix is positive definite, or a tall one has full rank."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

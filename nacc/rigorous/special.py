@@ -4,8 +4,6 @@ All but log-gamma itself are monotonic, so their ends decide. For the second der
 log Phi, that is the convexity of the inverse Mills ratio (Sampford, 1953).
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

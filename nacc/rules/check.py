@@ -1,7 +1,5 @@
 """Holds a circuit to the six rules. Rules 3, 4 and 6 hold for whatever the builder can make."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 

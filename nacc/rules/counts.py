@@ -1,7 +1,5 @@
 """Counts the gates of the gate view from shapes alone."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections import Counter

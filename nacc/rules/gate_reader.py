@@ -1,7 +1,5 @@
 """Builds a program from a networkx graph of single gates, refusing what is not a circuit."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Hashable, Mapping
@@ -146,7 +144,7 @@ def _arranged(graph: Any, name: str, keys: list[Hashable]) -> tuple[Shape, list[
         if math.prod(shape) != len(keys) or len({graph.nodes[key]["kind"] for key in keys}) > 1:
             raise refusal
         return shape, [by_index[index] for index in np.ndindex(shape)]
-    except (TypeError, ValueError, KeyError, OverflowError):
+    except TypeError, ValueError, KeyError, OverflowError:
         raise refusal from None
 
 

@@ -1,7 +1,5 @@
 """The circuit as single gates, to and from networkx. docs/rules.md lists the attributes."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

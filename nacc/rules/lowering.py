@@ -1,7 +1,5 @@
 """How the gate view writes large constants and constraints."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the check of the rules returns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

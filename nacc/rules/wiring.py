@@ -3,8 +3,6 @@
 Only the nodes that can hold a bias, or a + gate beside one, are ever looked at element by element.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any

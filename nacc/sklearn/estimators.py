@@ -1,7 +1,5 @@
 """A regressor and a classifier that minimise `mean(loss(y, model(X, w))) + alpha * penalty(w)`."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self

@@ -1,7 +1,5 @@
 """Puts training rows in a standard form, so that folds of similar size share one kernel."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

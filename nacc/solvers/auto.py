@@ -1,7 +1,5 @@
 """Chooses between Newton's method and first-order descent, or uses one after the other."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

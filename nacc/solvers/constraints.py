@@ -3,8 +3,6 @@
 Between rounds the weights rise if they were too light and fall if they were needlessly heavy.
 """
 
-from __future__ import annotations
-
 import math
 import time
 from dataclasses import dataclass, fields, replace

@@ -1,7 +1,5 @@
 """What every method is asked, what it reports while it runs, and what it returns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple

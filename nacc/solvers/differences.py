@@ -1,7 +1,5 @@
 """A user's function and constraints as one penalised function, with its gradient."""
 
-from __future__ import annotations
-
 import math
 import reprlib
 from collections.abc import Callable
@@ -118,7 +116,7 @@ def _least_step(returned: Any, options: Options) -> float:
 def _scalar(value: Any) -> float:
     try:
         return float(np.asarray(value).item())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise NaccError(
             f"the function must return one real number, not {reprlib.repr(value)}",
             "Pass jac=True if it returns its gradient too." if isinstance(value, tuple) else "",

@@ -1,7 +1,5 @@
 """Runs whole solves on workers, which report their progress and can be told to stop."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Lets several runs share one budget and one monitor, and appear to the caller as one solve."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

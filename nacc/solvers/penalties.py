@@ -3,8 +3,6 @@
 Arrays run over the elements of all the constraints, in the order of the penalty weights.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What a solve has proven: whether that is enough, and how to say it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
@@ -33,7 +31,8 @@ def shadow_prices(program: Program, evidence: Evidence | None) -> list[Array] | 
         return None if program.constraints else []
     shapes = [constraint.excess.shape for constraint in program.constraints]
     ends = np.cumsum([math.prod(shape) for shape in shapes], dtype=int)
-    return list(map(np.reshape, np.split(evidence.multipliers.copy(), ends), shapes))
+    parts = np.split(evidence.multipliers.copy(), ends)[:-1]
+    return list(map(np.reshape, parts, shapes, strict=True))
 
 
 def described(program: Program, solution: Solution, options: Options, ending: str = "") -> Solution:

@@ -1,7 +1,5 @@
 """The deterministic solver as a method for `scipy.optimize.minimize`."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import time
@@ -230,7 +228,7 @@ def _box(bounds: Any, size: int) -> tuple[Array, Array]:
                 [math.inf if highest is None else highest for _, highest in bounds],
             )
         lower, upper = (np.full(size, side, np.float64) for side in (bounds.lb, bounds.ub))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise NaccError(
             f"the bounds do not fit {size} variables",
             "Give a scipy.optimize.Bounds, or a (lower, upper) pair for each variable.",
@@ -267,5 +265,5 @@ class _Watcher:
 def _parameters(callback: Any) -> set[str]:
     try:
         return set(inspect.signature(callback).parameters)
-    except (TypeError, ValueError):  # None, or a built-in such as a deque's append.
+    except TypeError, ValueError:  # None, or a built-in such as a deque's append.
         return set()

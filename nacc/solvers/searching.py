@@ -1,7 +1,5 @@
 """Closes the gap of a circuit that is not convex, by local solves and branch and bound."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The one way into the solvers: checks the options, picks the method and tries the starts."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The best of several seeded starts. Each is solved by itself, so workers can take one each."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Checks the options that a user gives, and fills in those that depend on the problem."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from dataclasses import replace

@@ -5,8 +5,6 @@ found first. Any piece of any other value then needs just a few rows, and has th
 it is computed.
 """
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial

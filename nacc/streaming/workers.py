@@ -1,16 +1,12 @@
 """What the passes need of a cluster, and of data that stay in a file. `nacc.cluster` has Dask's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nacc.errors import NaccError
-
-Answer = TypeVar("Answer")
 
 
 class WorkersLostError(NaccError):
@@ -42,7 +38,7 @@ class Line(Protocol):
 class Workers(Protocol):
     """Functions and their arguments are pickled. In a pickle, the workers themselves are None."""
 
-    def map_shares(
+    def map_shares[Answer](
         self,
         function: Callable[..., Answer],
         subject: Subject,
@@ -55,10 +51,10 @@ class Workers(Protocol):
         through, so that it meets the rows that it already holds.
         """
 
-    def together(self, action: Callable[[], Answer]) -> Answer:
+    def together[Answer](self, action: Callable[[], Answer]) -> Answer:
         """Runs calls of `new_axis` that depend on each other, and all again if a worker is lost."""
 
-    def run_each(
+    def run_each[Answer](
         self,
         function: Callable[..., Answer],
         subject: object,

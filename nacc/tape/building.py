@@ -1,7 +1,5 @@
 """Writes a program's tape. Moves cost no slots, and zeros in the data cost no edges."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import defaultdict

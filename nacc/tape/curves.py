@@ -1,7 +1,5 @@
 """The smooth operations of a tape. Operands come as an array with one row for each element."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -129,7 +127,7 @@ def _huber(r: Interval, k: Interval, order: int) -> Interval:
     if order == 1:
         least = np.maximum(np.minimum(r.lower, k.lower), -k.upper)
         return Interval(least, np.minimum(np.maximum(r.upper, -k.lower), k.upper))
-    lower, upper = map(HUBER.evaluate, (r.clearance, r.magnitude), k)  # type: ignore[arg-type]
+    lower, upper = map(HUBER.evaluate, (r.clearance, r.magnitude), k, strict=True)  # type: ignore[arg-type]
     return Interval(deflate(lower, 4), inflate(upper, 4))
 
 
@@ -156,4 +154,4 @@ def curve(gate: Gate, fixed: tuple[bool, ...]) -> Curve:
 
 
 def _columns(operands: Interval) -> list[Interval]:
-    return list(map(Interval, operands.lower.T, operands.upper.T))
+    return list(map(Interval, operands.lower.T, operands.upper.T, strict=True))

@@ -4,8 +4,6 @@ Each rewrite holds exactly, in real numbers, wherever the written form is define
 certificate's slopes depends on those that make or remove a kink.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """The derivatives of chosen differences of slots, as sparse rows."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.sparse import csr_array
 

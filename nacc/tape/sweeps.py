@@ -4,8 +4,6 @@ Slot s reads `sources[starts[s]:starts[s + 1]]`, and each such edge has a weight
 0 exact and a sign certain, since convexity is read off signs.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The tape, and the values and adjoints of its slots in intervals."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple

@@ -1,7 +1,5 @@
 """The lowered DAG: a few more types of node, and a builder that merges equal nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 

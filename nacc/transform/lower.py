@@ -1,7 +1,5 @@
 """Rewrites the written DAG into the few forms that the emitter knows, in either variant."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,13 +1,10 @@
 """Writes the composite gates with +, * and relu, once for every pass that follows the gate view."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from nacc.ops import gates
 from nacc.ops.dispatch import MissingRuleError
 from nacc.ops.gates import Gate
-
-Value = TypeVar("Value")
 
 # What the gate view calls each gate that is not lowered. A negation is a product with -1.
 KINDS = {
@@ -18,7 +15,7 @@ KINDS = {
 }
 
 
-def lower_gate(gate: Gate, operands: Sequence[Value], apply: Callable[..., Value]) -> Value:
+def lower_gate[Value](gate: Gate, operands: Sequence[Value], apply: Callable[..., Value]) -> Value:
     """Builds `gate` by calls of `apply(gate, *operands)` on NEGATE and the gates of `KINDS`."""
     if gate in KINDS or gate is gates.NEGATE:
         return apply(gate, *operands)

@@ -1,7 +1,5 @@
 """Expands the array-level DAG into single gates, for the gate view and the gate tables."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Protocol
@@ -88,7 +86,7 @@ def _expand(node: Node, operands: list[AnyArray], maker: GateMaker) -> AnyArray:
         factors = [
             np.expand_dims(
                 operand.transpose([own.index(label) for label in labels if label in own]),
-                [axis for axis, label in enumerate(labels) if label not in own],
+                tuple(axis for axis, label in enumerate(labels) if label not in own),
             )
             for operand, own in zip(operands, node.labels, strict=False)
         ]

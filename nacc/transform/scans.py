@@ -4,8 +4,6 @@
 recognises the rounds, and puts Brent and Kung's 2n additions in their place.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from nacc.ir.build import simple_view

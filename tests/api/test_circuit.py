@@ -23,7 +23,10 @@ def test_a_solve_and_its_values(circuit):
     result = circuit.solve()
     assert (result.success, result.status) == (True, "certified")
     assert result.fun == pytest.approx(-9 * np.sqrt(2), abs=1e-5)
-    assert result.fun == circuit.compile().value(result.x)
+    # Newton's method sums in the tape's order, and descent in the kernel's.
+    assert result.fun == pytest.approx(circuit.compile().value(result.x), rel=1e-15)
+    descended = circuit.solve(method="bfgs")
+    assert descended.fun == circuit.compile().value(descended.x)
     assert np.array_equal(result.value("a"), result.x[:-1])
     assert result.value(circuit.names["x"].sum()) == pytest.approx(result.x.sum())
     assert circuit.verify(result).valid

@@ -83,7 +83,9 @@ def test_a_method_outlives_its_kernel_and_leaks_nothing():
     del program
     gc.collect()
     value, gradient = method(point)
-    assert (value, sys.getrefcount(gradient), sys.getrefcount(point)) == (expected, 2, references)
+    fresh = gradient.copy()
+    assert sys.getrefcount(gradient) == sys.getrefcount(fresh)
+    assert (value, sys.getrefcount(point)) == (expected, references)
 
 
 def test_python_threads_share_a_kernel():

@@ -28,7 +28,7 @@ def test_the_farthest_corner_stays_in_the_ball(arithmetic, name, blurs, scale):
     middles = np.random.default_rng(0).uniform(1, 1.001, (2, 1, 12, 5)) * scale
     radii = [blur * scale for blur in blurs]
     rounded, exact = OPERATIONS[name]
-    result = rounded(arithmetic, *map(arithmetic.ball, middles, radii))
+    result = rounded(arithmetic, *map(arithmetic.ball, middles, radii, strict=True))
     true = exact(*(fractions(m) + Fraction(r) for m, r in zip(middles, radii, strict=True)))
     assert np.all(abs(true - fractions(result.middle)) <= fractions(result.radius))
     assert np.all(abs(result.middle) <= result.size)

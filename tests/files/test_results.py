@@ -51,7 +51,7 @@ def test_a_record_survives_its_file_and_needs_no_pickle(tmp_path):
         ("delta", npy_bytes([1.0, 2.0]), "not one number"),
         ("circuit", header((), "<U1") + b"\xff" * 4, "decode"),
         ("settings", npy_bytes("[]"), "not a JSON object"),
-        ("settings", npy_bytes("[" * 100_000), "recursion"),
+        ("settings", npy_bytes("[" * 100_000), "while decoding a JSON array"),
         ("format", npy_bytes(3), "Upgrade nacc"),
         ("points", None, "lacks points"),
     ],

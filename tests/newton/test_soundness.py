@@ -85,7 +85,7 @@ def test_no_bound_is_above_an_attained_value():
         for evidence, anchor in trials:
             try:
                 found = examine(tape, result.x, evidence._replace(anchor=anchor), 1e-4, 1e-4)
-            except (MalformedError, UndecidedError):
+            except MalformedError, UndecidedError:
                 continue
             bounds += found.lower_bound > -np.inf
             for distance, value in attained:

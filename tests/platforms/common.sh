@@ -1,6 +1,13 @@
 # Shared by windows.sh and arm.sh, which define `foreign_python` and then call these.
 root=$PWD/build/$platform
 mkdir -p "$root"
+version=$(cat .python-version)
+
+# Unpacks conda-forge's Python for the platform given into $root/python.
+install_python() {
+    [ -e "$root/python/conda-meta" ] || micromamba create --quiet --yes --prefix "$root/python" \
+        --platform "$1" --override-channels --channel conda-forge "python=$version"
+}
 
 # Installs the wheels of nacc's dependencies, for the platform tags given, into $root/packages.
 install_wheels() {
@@ -10,7 +17,7 @@ install_wheels() {
 print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
         > "$root/requirements.txt"
     "${PYTHON:-python3}" -m pip install --quiet --target "$root/packages" --only-binary :all: \
-        --python-version 3.11 --requirement "$root/requirements.txt" pytest "$@"
+        --python-version "$version" --requirement "$root/requirements.txt" pytest "$@"
     touch "$root/packages/installed"
 }
 

@@ -11,8 +11,7 @@ foreign_python() {
         NACC_CACHE_DIR="Z:$root/cache" wine "$root/python/python.exe" "$@" 2> >(cat >&2) | cat
 }
 
-[ -e "$root/python/python.exe" ] || micromamba create --quiet --yes --prefix "$root/python" \
-    --platform win-64 --override-channels --channel conda-forge python=3.11
+install_python win-64
 # pip reads the markers of this machine, and so would miss what only Windows needs.
 install_wheels --platform win_amd64 colorama
 check_platform

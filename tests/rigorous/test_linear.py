@@ -55,6 +55,6 @@ def test_transposes_are_adjoint_to_the_moves(kind, batch):
         assert np.array_equal(moved, rearrange(node, operands))
         adjoint = whole(random, batch, node.shape)
         back = [linear.transpose(node, adjoint, at, positions) for at in range(len(arrays))]
-        assert (moved * adjoint).sum() == sum(map(np.vdot, arrays, back))
+        assert (moved * adjoint).sum() == sum(map(np.vdot, arrays, back, strict=True))
         copies = linear.transpose(node, np.ones(node.shape), 0, positions)
         assert copies.max() <= linear.most_copies(node, positions)

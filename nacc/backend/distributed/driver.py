@@ -1,7 +1,5 @@
 """Runs a kernel on a cluster: workers take the stages over their rows, and the driver the rest."""
 
-from __future__ import annotations
-
 from functools import cached_property, partial
 
 from nacc.backend.distributed.shares import SharedStage, Turn, turns

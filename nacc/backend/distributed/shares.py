@@ -4,8 +4,6 @@ Every process makes the same plan, so a place in memory means the same to all. W
 very chunks that threads would, and the driver combines those in the same tree.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The instructions for each gate. A NaN in any operand of a written gate reaches its result."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 

@@ -3,8 +3,6 @@
 llvmlite's own builder takes longer than LLVM does to compile what it builds.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

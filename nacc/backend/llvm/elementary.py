@@ -3,8 +3,6 @@
 They use only IEEE operations, so that unlike a platform's own they give the same bits everywhere.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

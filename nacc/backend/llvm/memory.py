@@ -1,7 +1,5 @@
 """Emits the vector loads and stores of a routine: contiguous, strided, indirect or masked."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 

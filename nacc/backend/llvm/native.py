@@ -1,7 +1,5 @@
 """Turns IR into loaded machine code with llvmlite, Numba's back end, for Numba's target."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from functools import cache

@@ -4,8 +4,6 @@ With rows in the lanes, every result would end in a sum across lanes. Here a str
 transposed instead, so that its features fill the lanes and the rows are added in order.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from nacc.backend.llvm.builder import DOUBLE, WORD, Function, Register, Value, vector

@@ -5,8 +5,6 @@ each term once for all the results that share it, which for a sum of products is
 register-blocked matrix kernel.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence

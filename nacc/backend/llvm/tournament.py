@@ -4,8 +4,6 @@ A round lifts a value by at most a/4, and a pair farther apart than a is decided
 element more than 2a a round below the hard maximum cannot matter, and only the others play.
 """
 
-from __future__ import annotations
-
 from nacc.backend.llvm import builder
 from nacc.backend.llvm.arithmetic import EMITTERS
 from nacc.backend.llvm.builder import DOUBLE, POINTER, Function, Register, Value

@@ -4,8 +4,6 @@ Nodes are visited from the results down, each with the list of its uses. A node 
 into all of them or stored, which starts new statements.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence

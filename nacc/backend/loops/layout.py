@@ -4,8 +4,6 @@ A buffer that is only ever walked along one axis is stored in blocks, as [block]
 and takes just one block of scratch if it lives within a stage. Any other is stored in C order.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 Those travel as arguments, so that statements of the same form share one routine.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

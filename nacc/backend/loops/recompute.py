@@ -4,8 +4,6 @@ A loss such as a maximum over rows puts the backward pass in a stage of its own.
 row's activations for it would take memory in proportion to the rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ Every choice here depends on shapes alone, never on the processor or the threads
 choices fix the order of the sums.
 """
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Statements: loop nests that each compute one fused expression and write it to one buffer."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Chooses how many results a routine computes at once. No choice here changes a bit of them."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Multiplying by a constant and adding one are most of many circuits. As part of t
 them they need no slot, no adjoint and no operand of their own, and round just as they did.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A plan: the routines of a kernel, the steps that call them, and the memory that they need."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ Most runs are of a single kind of gate. But in a simulation each gate waits for 
 kinds alternate. There the pattern is a whole time step, whose state then stays in registers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 A plan follows from the graph's structure and its single numbers. It holds none of the data.
 """
 
-from __future__ import annotations
-
 import hashlib
 import pickle
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Emits the routines that work through a run of a table of gates, forward and backward."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from nacc.backend.llvm import builder

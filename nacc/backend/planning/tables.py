@@ -4,8 +4,6 @@ Gates are sorted by depth and then by kind, and each of the table's `runs` is on
 routine. The shared area holds every gate's value and, after those, every gate's adjoint.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Copies data into a kernel's data area, in the layout that its routines read."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 import numpy as np

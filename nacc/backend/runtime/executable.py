@@ -1,7 +1,5 @@
 """Links a plan to its machine code, lays out data for it, and makes the frames that it runs in."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import os

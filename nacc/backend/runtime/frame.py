@@ -1,7 +1,5 @@
 """The frame: one caller's scratch memory, under a header of words that native code reads."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 from nacc.backend.loops.statements import Base

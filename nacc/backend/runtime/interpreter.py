@@ -4,8 +4,6 @@ A step is the words [routine, length, arguments...], and a list of steps ends wi
 arguments end with the steps that it runs for each block.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 

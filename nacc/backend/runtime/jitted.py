@@ -1,7 +1,5 @@
 """Calls a kernel by address from Numba code, so that the caller compiles once for all circuits."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How compiled code calls a function by its address, be that a kernel or a Python function."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import threading

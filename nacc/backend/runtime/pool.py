@@ -4,8 +4,6 @@ A caller offers slots at its job and sets to work itself. It waits only for work
 slot, so a pool that is in use, asleep or lost in a fork costs time and nothing else.
 """
 
-from __future__ import annotations
-
 import sys
 from enum import IntEnum
 

@@ -4,8 +4,6 @@ Each takes only a flat, aligned float64 array of the right length, and only whil
 Every other call goes to a fallback written in Python.
 """
 
-from __future__ import annotations
-
 import ctypes
 import importlib
 import sysconfig

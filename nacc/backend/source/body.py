@@ -1,7 +1,5 @@
 """Writes a variant as one Numba function: a loop nest for each statement."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

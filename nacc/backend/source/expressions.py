@@ -1,7 +1,5 @@
 """Python's text for numbers, gates and the elements of arrays."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Puts the module together: its arrays, the gates that it uses, both variants and its interface."""
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 import textwrap

@@ -1,7 +1,5 @@
 """Python names for the author's arrays and for the compiler's own."""
 
-from __future__ import annotations
-
 import itertools
 import keyword
 import re

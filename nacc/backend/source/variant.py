@@ -1,7 +1,5 @@
 """One variant's statements, from the kernels' own passes, with each array's name and line."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from contextvars import copy_context

@@ -3,8 +3,6 @@
 Nothing here is rounded outward: whoever uses a point must check it.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -3,8 +3,6 @@
 A property such as `min(margins) > 0` then needs no relaxation of its outer minima and maxima.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Branching on inputs: each box is relaxed afresh, bounded, shrunk and halved."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Branching on kinks: the whole box keeps one relaxation, and multipliers hold each branch."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 

@@ -4,8 +4,6 @@ A plane is an array of slopes with its constant last. The dual simplex method fi
 multipliers, and only the sum that they weight is trusted.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

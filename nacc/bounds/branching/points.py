@@ -1,7 +1,5 @@
 """What can be proven of a program without its network: at one point, or by intervals."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nacc.bounds.intervals.ranges import Ranges

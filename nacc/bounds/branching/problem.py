@@ -1,7 +1,5 @@
 """What a search bounds from below, as a network with a result for each row and constraint."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Chooses how to branch, and spends an allowance on one problem."""
 
-from __future__ import annotations
-
 import math
 
 from nacc.bounds.allowance import Allowance

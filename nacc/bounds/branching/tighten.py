@@ -1,7 +1,5 @@
 """Narrows the units' ranges over the whole box, with tuned lines and the constraints."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Best-first branch and bound. Rounds and batches depend on the nodes alone, not on threads."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -3,8 +3,6 @@
 A collapsed array has length 1 along some axes of its node, where one number bounds every element.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce

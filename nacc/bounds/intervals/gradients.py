@@ -1,7 +1,5 @@
 """The output's gradient as intervals, and the softrelu variant's constants, an array at a time."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter

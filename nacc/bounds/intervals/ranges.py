@@ -1,7 +1,5 @@
 """Interval bounds on every node's values and partial derivatives, an array at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -51,7 +49,7 @@ class Ranges:
         self.cap = broadcast.element_cap(self.nodes)
         self.values = {node: point(broadcast.without_repeats(a)) for node, a in self.fixed.items()}
         self.partials: dict[Node, list[Interval]] = {}
-        ends = map(Interval, program.split(lower), program.split(upper))
+        ends = map(Interval, program.split(lower), program.split(upper), strict=True)
         box = dict(zip(program.variables, ends, strict=True))
         for node in self.nodes:
             found = self._fit(box[node]) if isinstance(node, Variable) else self._range(node)
@@ -68,7 +66,7 @@ class Ranges:
             shapes = list(broadcast.product_shapes(node, shapes[0], shapes[1], self.cap))
         elif node.size > self.cap:
             shapes = [broadcast.fitted(node.shape, self.cap)] * len(found)
-        return list(map(_collapse, found, shapes))
+        return list(map(_collapse, found, shapes, strict=True))
 
     def move(
         self, node: View | Concat | Gather, arrays: Sequence[Array], keep: broadcast.Keep

@@ -4,8 +4,6 @@ Three views of a node's Jacobian check each other: the sum of magnitudes along e
 Euclidean norm of each row taken variable by variable, and the operator norm of the whole.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from functools import reduce
@@ -170,7 +168,7 @@ class Slopes:
         labels = [label for label in node.labels[1 - at] if label in node.labels[2]]
         placed = lengths.transpose([labels.index(k) for k in node.labels[2] if k in labels])
         missing = [axis for axis, label in enumerate(node.labels[2]) if label not in labels]
-        return times(np.expand_dims(placed, missing), self.operator[node.operands[at]])
+        return times(np.expand_dims(placed, tuple(missing)), self.operator[node.operands[at]])
 
     def _operator(self, node: Node) -> float:
         norms = {at: self.operator[each] for at, each in enumerate(node.operands) if each.varies}

@@ -4,8 +4,6 @@ docs/mathematics.md has the table. These are quick and always sound, but grow ex
 depth. A smooth gate knows only |z| <= G of its operand, so log, sqrt and division give inf.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Takes the magnitudes of one node's operands to its own, as the node's gates would."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Protocol
@@ -61,7 +59,7 @@ def apply_rules(node: Node, operands: Sequence[Constants], rules: MagnitudeRules
 
 def _gates(gate: Gate, *operands: Constants, count: int, rules: MagnitudeRules) -> Constants:
     if gate is gates.ADD:
-        return tuple(map(add, *operands))
+        return tuple(map(add, *operands, strict=True))
     if gate is gates.MULTIPLY:
         return _product(multiply, rules, *operands)
     if gate is gates.NEGATE:
@@ -83,7 +81,7 @@ def _moved(node: View | Concat, parts: Sequence[Magnitude]) -> Magnitude:
     if is_uniform(tuple(parts)) and len(set(parts)) == 1:
         return parts[0]
     shapes = (operand.shape for operand in node.operands)
-    return linear.select(node, list(map(repeated, parts, shapes)))
+    return linear.select(node, list(map(repeated, parts, shapes, strict=True)))
 
 
 def _reduction(node: Reduce, operand: Constants, rules: MagnitudeRules) -> Constants:

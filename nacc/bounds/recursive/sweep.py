@@ -3,8 +3,6 @@
 Nodes too large to hold are streamed: whatever reads one computes it again, a block at a time.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence

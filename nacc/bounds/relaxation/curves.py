@@ -1,7 +1,5 @@
 """Encloses the network's curved units, and fits lines above and below them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -6,8 +6,6 @@ constraint does, that is the multiplier. Otherwise it picks the lower line of a 
 Any parameters give a true bound. A forward sweep along the same lines gives their gradient.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

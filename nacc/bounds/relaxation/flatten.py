@@ -1,7 +1,5 @@
 """Turns a circuit into a network: expands it into gates, and merges the trees of linear ones."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

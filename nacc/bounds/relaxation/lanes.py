@@ -4,8 +4,6 @@
 repeats a plain number across the lanes. Nothing is fused, so the bits are the same everywhere.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any, cast

@@ -6,8 +6,6 @@ r dz / t, then w'(I - Q'Q) w <= |dx|^2. Where that matrix is positive definite, 
 most |dx| sqrt(a'(I - Q'Q)^-1 a). The best scales solve a semidefinite program.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -4,8 +4,6 @@ With the rows q_i of `constraints`, and e_i the matching last coordinates, multi
 N = diag(1, t) - sum t_i q_i q_i'. The aim is the least g' N^-1 g, which is convex in t.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A circuit as a network of scalar units, each a function of one weighted sum of earlier units."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Bounds a network's values and derivatives over batches of boxes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -8,8 +8,6 @@ unit keeps that sum for its argument as `size`, and every line is moved outward 
 what it contributes. TINY stands for all underflows. A bound that overflowed is never used.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The bounds over the whole box that need the circuit as a network: relaxations and matrices."""
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Splits the box for the output, for the named values and for the softrelu variant."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 

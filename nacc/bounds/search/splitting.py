@@ -1,7 +1,5 @@
 """Best-first splitting of the box, toward several upper bounds at once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The last tier for a norm or a violation that float64 cannot tell from its tolerance."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

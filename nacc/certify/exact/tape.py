@@ -4,8 +4,6 @@ Sums and products of floats stay exact while they fit the precision, and a compa
 True only if it is certain.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

@@ -3,8 +3,6 @@
 The first axis of every array counts points, and has length 1 where all points agree.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """What the checker works out once about a function, whatever the points."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 

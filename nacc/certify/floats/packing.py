@@ -4,8 +4,6 @@ The result is the same function in real arithmetic: gates keep their operands, a
 additions changes.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping

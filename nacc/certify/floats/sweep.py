@@ -4,8 +4,6 @@ Values are enclosed whatever happens at the kinks. The gradient is right once
 `nacc.certify.ties.settle` has settled every doubt.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The bound over the whole box, where every remainder is convex."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """All that slopes and multipliers prove about a point."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

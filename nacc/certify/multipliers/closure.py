@@ -4,8 +4,6 @@ Rounding alone leaves some, and over an open side any at all would make the boun
 finds loads, one for each row, that are sure to be enough to cancel it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

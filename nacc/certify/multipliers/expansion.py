@@ -1,7 +1,5 @@
 """The Lagrangian about one point: its value, its gradient, and the adjoint of each remainder."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The bound within a ball, which needs no convexity, and the stationarity that follows from it."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -6,8 +6,6 @@ gives a point within a few roundings that lies on all of them. There the remaind
 the ball shrinks, and only the gradient is left.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Takes all the products of affine slots as one quadratic form, and proves that semidefinite."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

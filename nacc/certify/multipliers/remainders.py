@@ -4,8 +4,6 @@ A term may also have to carry a change of its slopes: a load times the change of
 The costs here are sums and products of nonnegative numbers, which `total` rounds up.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

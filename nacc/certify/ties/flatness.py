@@ -1,7 +1,5 @@
 """Finds the elements that are constant near each point, such as those behind dead relus."""
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import Any
 

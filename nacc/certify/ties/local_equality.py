@@ -4,8 +4,6 @@ Two patches of an image may differ only behind dead relus. Pairs are followed do
 together, so the work depends on the number of ties and not on the size of the arrays.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 

@@ -4,8 +4,6 @@ A doubt is harmless if the candidates are identical, if the gate is constant nea
 does not read the gate there. Those that remain go to exact arithmetic, one element at a time.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -4,8 +4,6 @@ Elements with equal labels are that. A constant's label is its own bits, and eve
 is taken from the bit patterns of NaN, so the two kinds never meet.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 from typing import Any

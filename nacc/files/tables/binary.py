@@ -1,7 +1,5 @@
 """Arrays in .npy and Parquet files. What a header claims is checked before it is believed."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from abc import abstractmethod

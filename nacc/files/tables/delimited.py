@@ -1,7 +1,5 @@
 """Tables in text, as spreadsheets, scripts and people save them."""
 
-from __future__ import annotations
-
 import csv
 import itertools
 import re

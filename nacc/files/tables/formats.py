@@ -1,7 +1,5 @@
 """Reads arrays from the formats that `load` accepts."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Finds the delimiter, the header and the first row of data in the opening lines of a table."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections import Counter

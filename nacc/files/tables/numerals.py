@@ -1,7 +1,5 @@
 """Turns cells into numbers, with a decimal point or a decimal comma but never by a guess."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence

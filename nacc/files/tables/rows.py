@@ -1,7 +1,5 @@
 """Some columns of a Parquet or .npy file, whose rows are read only where they are needed."""
 
-from __future__ import annotations
-
 import uuid
 import weakref
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """A file of columns, whatever its format, and the choice of some of them."""
 
-from __future__ import annotations
-
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter

@@ -1,7 +1,5 @@
 """The first sheet of an Excel workbook."""
 
-from __future__ import annotations
-
 import csv
 import io
 from pathlib import Path

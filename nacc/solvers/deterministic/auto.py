@@ -1,7 +1,5 @@
 """The default method: descend while that pays, then certify; and work harder if that fails."""
 
-from __future__ import annotations
-
 import itertools
 import math
 

@@ -1,7 +1,5 @@
 """Minimises a Python function that gives its value and gradient."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Minimises a circuit: compiles its kernels, and has the checker judge the answer."""
 
-from __future__ import annotations
-
 import math
 import time
 from contextlib import ExitStack

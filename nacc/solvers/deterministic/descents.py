@@ -1,7 +1,5 @@
 """The descents of `auto`: through ever narrower softrelu variants, then on the exact function."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The plain algorithm on the softrelu variant, with its answer checked on the relu circuit."""
 
-from __future__ import annotations
-
 from nacc.solvers.deterministic.loops.plain import advance, new_walk, walk_weights
 from nacc.solvers.deterministic.loops.problem import FINISHED, FULL
 from nacc.solvers.deterministic.run import POINT_NUMBERS, Run, Stop

@@ -1,7 +1,5 @@
 """What the methods need of a function, whether it is a circuit or a black box."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

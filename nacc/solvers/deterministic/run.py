@@ -1,7 +1,5 @@
 """One solve in progress: its budgets, its reports to the caller, and its best point and proof."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import time

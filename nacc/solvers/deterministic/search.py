@@ -1,7 +1,5 @@
 """Looks for a certificate around the best point, taking Goldstein steps where there is none."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

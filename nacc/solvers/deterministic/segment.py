@@ -10,8 +10,6 @@ that linear_term is half the difference between the relu gradients on the two si
 kinks.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from nacc.ir.node import Array

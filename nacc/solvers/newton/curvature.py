@@ -1,7 +1,5 @@
 """The slopes and second derivatives of the smooth families, as weights on products of rows."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

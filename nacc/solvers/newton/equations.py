@@ -1,7 +1,5 @@
 """Newton's equations of a model: their form, their scales, and a factor with the right inertia."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

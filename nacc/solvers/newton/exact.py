@@ -1,7 +1,5 @@
 """Puts a variable exactly on the bound or the kink that an interior point has only come near."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nacc.ir.node import Array

@@ -1,7 +1,5 @@
 """One run of Newton's method: its budget, its reports, and the checks of its answer."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import time
@@ -237,7 +235,7 @@ class Newton:
                 )
         try:
             findings = examine(self.signs.tape, sample.x, evidence, goal.delta, goal.epsilon)
-        except (UndecidedError, MalformedError):
+        except UndecidedError, MalformedError:
             return Findings(math.inf)
         finally:
             self._checking_seconds += self._seconds - before
@@ -264,7 +262,7 @@ class Newton:
             / path.equations.sizes[: len(path.model.free)]
         )
         self.is_doubtful = not findings.is_convex and (
-            path.equations.is_shifted or moves.max(initial=0) > _FAR
+            path.equations.is_shifted or bool(moves.max(initial=0) > _FAR)
         )
         self._is_done = is_met and is_final
         return findings
@@ -317,7 +315,7 @@ class Newton:
                 evidence = path.evidence()._replace(anchor=sample.x)
                 try:
                     least = least_violation(signs.tape, sample.x, evidence)
-                except (UndecidedError, MalformedError):
+                except UndecidedError, MalformedError:
                     break
                 if least > self._options.feasibility:
                     self.is_infeasible = True

@@ -5,8 +5,6 @@ constant becomes their mean, and their difference a row with two slacks that eac
 adds no unknown. Any other rising maximum becomes an unknown above each of its operands.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ A convex problem takes Mehrotra's predictor and corrector. Any other keeps its b
 it is near the path. Where rows bend, a filter on the residual and the merit judges steps.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The natural size of each unknown and each row, which change with their units and nothing else."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,8 +4,6 @@ That serves where the rows of E are few and dense, and where any factor would be
 solvers answer as `qdldl.Solver` does.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the signs of the adjoints say of a tape, at any point and for any multipliers."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

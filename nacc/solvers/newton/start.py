@@ -1,7 +1,5 @@
 """The first slacks and duals: on the central path, or near those of an earlier result."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

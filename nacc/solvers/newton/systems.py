@@ -4,8 +4,6 @@ H is a weighted sum of products of the Jacobian's rows, and E holds the equaliti
 of the slots that the Jacobian keeps. Everything runs on one thread, so the bits never vary.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

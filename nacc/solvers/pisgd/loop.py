@@ -3,8 +3,6 @@
 Every draw is a hash of a key and a counter, so a run does not depend on how it is cut into calls.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Carries out a plan: the trial runs, the runs themselves, and the polish."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The options that only `pisgd` reads. The command line builds its flags from these fields."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any

@@ -1,7 +1,5 @@
 """Decides what a run of `pisgd` will do, and puts it in words."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
@@ -126,7 +124,7 @@ def plan(program: Program, options: Options) -> Plan:
     try:
         constants = _constants(program, rows, chosen, options)
         stages = _stages(constants, chosen, options.delta, options.epsilon)
-    except (OverflowError, ZeroDivisionError):
+    except OverflowError, ZeroDivisionError:
         raise NaccError(
             "the counts of this schedule are beyond floating point",
             "Ask for a larger delta and epsilon, or for fewer stages.",

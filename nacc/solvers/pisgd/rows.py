@@ -1,7 +1,5 @@
 """Finds the data rows of which a function is the mean."""
 
-from __future__ import annotations
-
 import functools
 import math
 from dataclasses import dataclass, field, replace

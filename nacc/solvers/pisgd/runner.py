@@ -1,7 +1,5 @@
 """Drives the compiled loop in short stretches, between which it minds the budget and the caller."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

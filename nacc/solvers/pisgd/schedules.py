@@ -1,7 +1,5 @@
 """The schedules for which Metel and Takeda prove a guarantee. Counts are exact integers."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Rewrites a graph over all the rows into a graph over one, whose data are parameters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """The search along x - t u for a gradient that shortens g, where u = g / |g|."""
 
-from __future__ import annotations
-
 from nacc.backend.jit import Record, inner
 
 # The fields that a loop's state needs for this search. `distance` is t, and `norm` is |g|.

@@ -6,8 +6,6 @@ box_penalties: it minimises f(clip(x)) + box_penalties . |x - clip(x)|, and lear
 learns any kink.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Every update also keeps `residual`, which is the target's projection on the colu
 The target is `state.lift` in the last coordinate, and 0 elsewhere.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -6,8 +6,6 @@ the shortest vector. A face that absorbs its component of that vector holds the 
 row then drops out of the least squares. So the more faces bind, the less the hull costs.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ drive the step into every stiff direction. So the variable leaves the metric by 
 which keeps what has been learnt. The metric then costs only the square of the number left.
 """
 
-from __future__ import annotations
-
 import math
 
 from nacc.backend.jit import inner

@@ -1,7 +1,5 @@
 """The BFGS approximation of the inverse Hessian: dense, or from the last few steps."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Cuts the segment from origin - line to origin + line where the gradient jumps."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The plain Goldstein algorithm of Jordan, Kornowski, Lin, Shamir and Zampetakis."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The function and its box as the loops see them, with the count of calls and the best point."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

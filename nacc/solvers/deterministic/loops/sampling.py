@@ -1,7 +1,5 @@
 """Goldstein steps on the exact function, with g the shortest vector in the hull of those kept."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Vector arithmetic at SIMD speed, with sums in the same order on every machine."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from llvmlite import ir
