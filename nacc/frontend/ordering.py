@@ -79,10 +79,13 @@ def _lines(array: Operand, axis: Any) -> tuple[Expression, Node]:
     return lines, lines.reshape(math.prod(shape), length).T.node
 
 
+def _sorted_lines(lines: Expression, table: Node) -> Expression:
+    return functions.named("sort", Expression(_sorted(table)).T.reshape(lines.shape), lines)
+
+
 @operation
 def sort(array: Operand, axis: Any = -1) -> Expression:
-    lines, table = _lines(array, axis)
-    result = Expression(_sorted(table)).T.reshape(lines.shape)
+    result = _sorted_lines(*_lines(array, axis))
     if axis is None:
         return result
     order = list(range(result.ndim - 1))
@@ -100,7 +103,8 @@ def quantile(array: Operand, q: Operand, axis: Any = None) -> Expression:
     if not lines.shape[-1]:
         raise NaccError("an empty array has no quantile", "Check the slice or mask that made it.")
     places = levels * (lines.shape[-1] - 1)
-    below, above, ordered = np.floor(places), np.ceil(places), Expression(_sorted(table))
+    below, above = np.floor(places), np.ceil(places)
+    ordered = _sorted_lines(lines, table).reshape(table.shape[::-1]).T
     value, share = ordered[below], (places - below)[..., None]
     if share.any():
         value = functions.add((1 - share) * value, share * ordered[above])

@@ -1,7 +1,8 @@
 """The lowered DAG: a few more types of node, and a builder that merges equal nodes."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from nacc.ir.build import simple_view
 from nacc.ir.node import Gather, Map, Node, Reduce, Shape, View
@@ -62,14 +63,67 @@ class Scatter(Node):
         super().__init__((rows, positions), shape)
 
 
-class Tournament(Node):
-    """The work of a soft maximum: each element's share, the value, and room for the routine."""
+class Call(Node):
+    """What a `routine` of the kernels' library makes of whole arrays and a few `numbers`.
+
+    Its `lines` need nothing from each other, and are cut into `parts` that threads can share. The
+    routine may use `room` words after the result. `cost` is its work for each element.
+    """
+
+    __slots__ = ("numbers", "parts", "room")
+    routine: ClassVar[str]
+    cost: ClassVar[int]
+    MOST_PARTS, PART_WORK = 32, 150_000
+
+    def __init__(self, operands: tuple[Node, ...], shape: Shape, numbers: Shape, lines: int = 1):
+        super().__init__(operands, shape)
+        self.numbers, self.room = numbers, 0
+        self.parts = max(1, min(self.MOST_PARTS, lines, self.work // self.PART_WORK))
+
+    @property
+    def work(self) -> int:
+        return self.cost * self.size
+
+
+class Scan(Call):
+    """Cumulative sums along an axis, from its start if `step` is 1, and from its end if -1."""
+
+    __slots__ = ("axis", "step")
+    routine, cost = "running_sums", 4
+
+    def __init__(self, terms: Node, shape: Shape, axis: int, step: int) -> None:
+        lines, width = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        super().__init__((terms,), shape, (lines, shape[axis], width, step), lines)
+        self.axis, self.step = axis, step
+
+
+class Order(Call):
+    """The flat positions that sort each row of a matrix, given the rows' `extremes`.
+
+    Equal elements keep their order.
+    """
 
     __slots__ = ()
+    routine, cost = "sorting_order", 40
+    DIGIT_BITS = 11
+    COUNTS = 2 << DIGIT_BITS
+
+    def __init__(self, elements: Node, shape: Shape, extremes: Sequence[Node]) -> None:
+        super().__init__((elements, *extremes), shape, shape, shape[0])
+        self.room = self.parts * (shape[1] + self.COUNTS)
+        self.varies = False  # It is constant wherever it has a derivative.
+
+
+class Tournament(Call):
+    """The work of a soft maximum: each element's share, and then the value."""
+
+    __slots__ = ()
+    routine, cost = "tournament", 1
     SHORTEST = 16
 
     def __init__(self, vector: Node, hard_maximum: Node) -> None:
-        super().__init__((vector, hard_maximum), (8 * vector.size + 2,))
+        super().__init__((vector, hard_maximum), (vector.size + 1,), (vector.size,))
+        self.room = 7 * vector.size + 1
 
 
 class Winner(Node):
@@ -162,6 +216,17 @@ class Algebra:
     def gather(self, table: Node, positions: Node) -> Node:
         return self.merged((Gather, table, positions), lambda: Gather(table, positions))
 
+    def scan(self, terms: Node, axis: int, step: int = 1) -> Node:
+        key = (Scan, terms, axis, step)
+        return self.merged(key, lambda: Scan(_unshaped(terms), terms.shape, axis, step))
+
+    def sort(self, rows: Node) -> Node:
+        """Each row of a matrix in order."""
+        extremes = [self.reduce("max", z, (1,)) for z in (rows, self.apply(gates.NEGATE, rows))]
+        elements = _unshaped(rows)
+        order = self.merged((Order, rows), lambda: Order(elements, rows.shape, extremes))
+        return self.gather(self.reshape(rows, (rows.size,)), order)
+
 
 _FOLDS: dict[Gate, Callable[..., float]] = {
     gates.ADD: float.__add__,
@@ -169,6 +234,12 @@ _FOLDS: dict[Gate, Callable[..., float]] = {
     gates.MULTIPLY: float.__mul__,
     gates.NEGATE: float.__neg__,
 }
+
+
+def _unshaped(node: Node) -> Node:
+    """What a mere reshape is a view of, since a routine can read that without a copy."""
+    is_reshape = isinstance(node, View) and node.strides == dense_strides(node.shape)
+    return node.operands[0] if is_reshape and node.size == node.operands[0].size else node
 
 
 def _negated(node: Node) -> Node | None:

@@ -12,7 +12,7 @@ from nacc.ir.node import Gather, Map, Node, Reduce, Shape, View, circuit_nodes
 from nacc.ir.strides import Affine, dense_strides, injective
 from nacc.ops import gates
 from nacc.ops.dispatch import MissingRuleError, Rules
-from nacc.transform.algebra import Algebra, Assemble, Part, Scatter, Winner
+from nacc.transform.algebra import Algebra, Assemble, Part, Scan, Scatter, Winner
 
 
 def reverse(
@@ -42,7 +42,8 @@ def forward(make: Algebra, outputs: Sequence[Node], directions: Mapping[Node, No
     tangents = dict(directions)
     for node in circuit_nodes(outputs):
         moving = [tangents.get(operand) for operand in node.operands]
-        if any(moving) and (tangent := _PUSHFORWARDS[type(node)](make, node, *moving)):
+        moves = node.varies and any(moving)
+        if moves and (tangent := _PUSHFORWARDS[type(node)](make, node, *moving)):
             tangents[node] = tangent
     return [tangents.get(output) or make.uniform(0.0, output.shape) for output in outputs]
 
@@ -95,6 +96,10 @@ def _winner_shares(make: Algebra, node: Winner, adjoint: Node) -> list[Node]:
     return [make.times(make.broadcast(adjoint, vector.shape, (0,)), shares)]
 
 
+def _scan_shares(make: Algebra, node: Scan, adjoint: Node) -> list[Node]:
+    return [make.reshape(make.scan(adjoint, node.axis, -node.step), node.operands[0].shape)]
+
+
 def _assembled_tangent(make: Algebra, node: Assemble, *tangents: Node | None) -> Node:
     parts = [part._replace(node=z) for part, z in zip(node.parts, tangents, strict=True) if z]
     return make.assemble(node.shape, parts, tile=node.tile and all(tangents))
@@ -106,6 +111,7 @@ _PULLBACKS: Rules[Callable[..., Sequence[Node]]] = Rules(
         Map: gate_shares,
         Reduce: _reduction_shares,
         Winner: _winner_shares,
+        Scan: _scan_shares,
         Assemble: lambda make, node, a: [make.view(a, z.shape, at) for z, at in node.parts],
         Gather: lambda make, node, a: [Scatter(a, node.operands[1], node.operands[0].shape)],
         Scatter: lambda make, node, a: [make.gather(a, node.operands[1])],
@@ -116,6 +122,7 @@ _PUSHFORWARDS: Rules[Callable[..., Node | None]] = Rules(
         Map: _gate_tangent,
         Reduce: _reduction_tangent,
         Assemble: _assembled_tangent,
+        Scan: lambda make, node, z: make.scan(make.reshape(z, node.shape), node.axis, node.step),
         View: lambda make, node, z: make.view(z, node.shape, Affine(node.offset, node.strides)),
         Gather: lambda make, node, z, _: make.gather(z, node.operands[1]),
         Scatter: lambda make, node, z, _: Scatter(z, node.operands[1], node.shape),

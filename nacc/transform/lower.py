@@ -5,18 +5,21 @@ from collections.abc import Sequence
 
 from nacc.ir.arrays import product_axes
 from nacc.ir.build import simple_view
+from nacc.ir.evaluate import evaluate
 from nacc.ir.node import (
     Concat,
     Constant,
     Contract,
     Gather,
     Map,
+    Named,
     Node,
     Reduce,
     Shape,
     Variable,
     View,
     circuit_nodes,
+    ordered,
 )
 from nacc.ir.strides import Affine, dense_strides
 from nacc.ops import gates
@@ -27,6 +30,9 @@ from nacc.transform.algebra import Algebra, Argument, Tournament, Winner
 from nacc.transform.calculus import Pullback, Pushforward
 from nacc.transform.derivatives import forward, reverse
 from nacc.transform.scans import Scans
+
+# Many short lines are quickest side by side in vector lanes, through the written network.
+SHORTEST_SORT, SHORTEST_LONE_SORT, FEWEST_NETWORKS = 17, 5, 16
 
 
 class Lowering:
@@ -44,10 +50,13 @@ class Lowering:
     def lower(self, roots: Sequence[Node]) -> list[Node]:
         nodes = circuit_nodes(roots)
         self._has_derivatives = any(isinstance(node, Pullback | Pushforward) for node in nodes)
+        self._lower_all(nodes)
+        return [self._operand(root) for root in roots]
+
+    def _lower_all(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             if node.varies and node not in self.lowered:
                 self.lowered[node] = self._rewrite(node)
-        return [self._operand(root) for root in roots]
 
     def _operand(self, node: Node) -> Node:
         return self.lowered[node] if node.varies else self._fixed(node, whole=False)
@@ -79,6 +88,8 @@ class Lowering:
         if isinstance(node, Gather):
             table, positions = node.operands
             return algebra.gather(self._operand(table), self._fixed(positions, whole=True))
+        if isinstance(node, Named) and (sorting := self._by_sorting(node)):
+            return sorting
         operands = [self._operand(operand) for operand in node.operands]
         if isinstance(node, Map):
             return self.gate(node.gate, *operands)
@@ -97,6 +108,26 @@ class Lowering:
             directions = dict(zip(operands[1:half], operands[half:], strict=True))
             return forward(algebra, operands[:1], directions)[0]
         raise MissingRuleError(node)
+
+    def _by_sorting(self, node: Named) -> Node | None:
+        """A real sort in place of a long sorting network. Only the network has a soft variant."""
+        if self.soft or node.function not in ("sort", "sum_largest"):
+            return None
+        algebra, lines = self.algebra, node.arguments[0]
+        length = lines.shape[-1]
+        count = lines.size // length
+        if length < (SHORTEST_SORT if count >= FEWEST_NETWORKS else SHORTEST_LONE_SORT):
+            return None
+        # The network may read through the argument, if that is a view, and so leave it out.
+        self._lower_all(ordered([lines], lambda each: not each.varies or each in self.lowered))
+        rows = algebra.sort(algebra.reshape(self.lowered[lines], (count, length)))
+        if node.function == "sum_largest":
+            k = int(evaluate(node.arguments[1:])[0])
+            steps = dense_strides(rows.shape)
+            rows = algebra.reduce(
+                "sum", algebra.view(rows, (count, k), Affine(length - k, steps)), (1,)
+            )
+        return algebra.reshape(rows, node.shape)
 
     def gate(self, gate: Gate, *operands: Node) -> Node:
         if self.soft and gate.kind == "kink":

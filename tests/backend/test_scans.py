@@ -20,7 +20,11 @@ def compiled(text):
 @pytest.mark.parametrize(
     ("shape", "total"),
     [
+        ("16", "cumsum(x)"),
+        ("17", "cumsum(x)"),
         ("256", "cumsum(x)"),
+        ("259, 6", "cumsum(x, axis=0)"),
+        ("40, 2001", "cumsum(x, axis=1)"),
         ("257", "cumsum(-x)"),
         ("1203", "cumsum(x[::-3])"),
         ("3, 300", "cumsum(x, axis=1)"),

@@ -154,7 +154,7 @@ def _stretch(
     offset, strides = access.position
     shape = tuple(n if stride else 1 for n, stride in zip(statement.lengths, strides, strict=True))
     repeats = math.prod(shape) > size and access is not statement.target
-    if statement.routine or access.rows or access.window or repeats:
+    if statement.call or access.rows or access.window or repeats:
         return Stretch(base, placement.offset, (size,), (1,))
     lane = statement.lane if statement.lane is not None and strides[statement.lane] else None
     return Stretch(base, placement.offset + offset, shape, strides, lane, blocking.length)

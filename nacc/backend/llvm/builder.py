@@ -99,6 +99,9 @@ class Value:
         suffix = f"v{self.lanes}{suffix}" if self.kind != self.element else suffix
         return self.function.call(self.kind, f"llvm.{name}.{suffix}", self, *map(self.like, others))
 
+    def bit_length(self) -> Value:
+        return 64 - self.intrinsic("ctlz", self.function.constant("i1", 0))
+
     def lane(self, number: int) -> Value:
         return self.function.value(self.element, f"extractelement {self}, i32 {number}")
 

@@ -22,7 +22,7 @@ from nacc.ir.node import Gather, Map, Node, Reduce, Shape, View, ordered
 from nacc.ir.strides import Affine, dense_strides, injective, substitute, unflatten
 from nacc.ops import gates
 from nacc.ops.dispatch import Rules
-from nacc.transform.algebra import Argument, Assemble, Part, Scatter, Tournament, Uniform, Winner
+from nacc.transform.algebra import Argument, Assemble, Call, Part, Scatter, Uniform, Winner
 
 LARGEST_STATEMENT = 96
 # Computing a cheap expression of the inputs again beats a round trip through memory.
@@ -88,10 +88,12 @@ class _Fusion:
         for node, buffer in reversed(results):
             self._start(LoopStatement(node.shape, Access(buffer, _dense(node.shape))), node)
         for node in reversed(nodes):
-            if self.uses[node] and node.operands:
+            if isinstance(node, Uniform) and _WHOLE in self.uses[node]:
+                self._store(node)
+            elif self.uses[node] and node.operands:
                 self._decide(node)
         for statement, node in reversed(self.roots):
-            if statement.routine:
+            if statement.call:
                 statement.terms = [Access(self.buffers[each], _dense(())) for each in node.operands]
             else:
                 self._write_terms(statement, node)
@@ -163,10 +165,9 @@ class _Fusion:
             self._start(statement, array)
         elif isinstance(node, Assemble):
             self._store_parts(node, buffer)
-        elif isinstance(node, Tournament):
-            self.roots.append(
-                (LoopStatement((), Access(buffer, _dense(())), routine="tournament"), node)
-            )
+        elif isinstance(node, Call):
+            buffer.size += node.room
+            self.roots.append((LoopStatement((), Access(buffer, _dense(())), call=node), node))
             for operand in node.operands:
                 self.uses[operand][_WHOLE] = None
         elif isinstance(node, Scatter):

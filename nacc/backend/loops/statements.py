@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from nacc.ir.node import Node, Shape
 from nacc.ir.strides import Affine, unflatten
 from nacc.ops.gates import Gate
-from nacc.transform.algebra import Argument
+from nacc.transform.algebra import Argument, Call
 
 Span = tuple[int, int]
 Window = tuple[Span, ...]  # A stretch of each axis of a statement.
@@ -88,7 +88,7 @@ class LoopStatement:
 
     The `reduced` axes are first combined by `reduction`. `clears` asks for a zeroed target. The
     `lane` axis is the one that is cut into blocks and spread over vector lanes. A statement
-    that names a `routine` of the runtime calls that instead, on the buffers of its terms.
+    with a `call` runs that routine of the library instead, on the buffers of its terms.
     """
 
     lengths: Shape
@@ -99,7 +99,7 @@ class LoopStatement:
     clears: bool = False
     terms: list[Term] = field(default_factory=list)
     lane: int | None = None
-    routine: str = ""
+    call: Call | None = None
 
     @property
     def rows(self) -> int:
@@ -136,8 +136,8 @@ class LoopStatement:
 
     def work(self) -> int:
         """Roughly how many vector-lane operations it takes."""
-        if self.routine:
-            return self.reads()[0].buffer.size
+        if self.call:
+            return self.call.work
         cost = sum(term.gate.cost for term in self.terms if isinstance(term, Apply))
         indirect = sum(8 for access in (*self.reads(), self.target) if access.rows)
         # What the caller gave and is read just once comes from a slower cache.

@@ -5,10 +5,11 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nacc.backend.library import LIBRARY
 from nacc.backend.llvm import builder
 from nacc.backend.llvm.routine import emit_routine
 from nacc.backend.loops.fuse import fuse
-from nacc.backend.loops.layout import Layout, Placement, round_up
+from nacc.backend.loops.layout import Layout, Partials, Placement, round_up
 from nacc.backend.loops.nest import Address, Nest, place_statement
 from nacc.backend.loops.recompute import recompute_large_values
 from nacc.backend.loops.schedule import Stage, schedule
@@ -93,15 +94,18 @@ def plan_loops(program: Program, request: Request, processor: Processor) -> Kern
         for statement in stage.statements:
             calls[statement] = _call(statement, layout, names)
     value_calls = {each: calls[each] for each in needed_for(value, list(calls))}
+    routines = [emit_routine(name, nest, processor) for nest, name in names.items()]
+    whole = [statement.call for statement in calls if statement.call]
+    for name in sorted({call.routine for call in whole}):
+        routines += LIBRARY[name]()
+    chunks = [each.chunks for each in layout.partials.values()] + [call.parts for call in whole]
     return KernelPlan(
-        module=builder.module(
-            [emit_routine(name, nest, processor) for nest, name in names.items()]
-        ),
+        module=builder.module(routines),
         steps=[step for stage in stages for step in all_steps(stage, layout, calls)],
         value_steps=[step for stage in stages for step in all_steps(stage, layout, value_calls)],
         sizes=layout.sizes,
         work=sum(statement.work() for statement in calls),
-        chunks=max((partials.chunks for partials in layout.partials.values()), default=1),
+        chunks=max(chunks, default=1),
         summary=f"{len(calls):,} fused loops in {len(stages):,} stages, {processor.lanes} lanes",
         data=layout.data,
         loops=Loops(stages, layout, calls),
@@ -131,12 +135,19 @@ def _call(statement: LoopStatement, layout: Layout, names: dict[Nest, str]) -> R
     """A plain copy needs no routine of its own."""
     nest, arguments = place_statement(statement, layout)
     addresses = [term for term in (*nest.terms, nest.target) if isinstance(term, Address)]
-    if not statement.routine and not nest.is_copy:
+    if not statement.call and not nest.is_copy:
         return RoutineCall(names.setdefault(nest, f"routine{len(names)}"), arguments)
     places = [word for each in addresses for word in (each.base, arguments[each.argument])]
-    if statement.routine:
-        return RoutineCall(statement.routine, [*places, statement.reads()[0].buffer.size])
+    if call := statement.call:
+        step = RoutineCall(call.routine, [*places, *call.numbers, call.parts])
+        return (
+            step if call.parts == 1 else _stage(call.parts, Partials(call.parts, 0, 0, 0), [step])
+        )
     return RoutineCall("copy", [*places, math.prod(nest.lengths)])
+
+
+def _stage(blocks: int, partials: Partials, steps: Sequence[RoutineCall]) -> RoutineCall:
+    return RoutineCall("stage", [blocks, *partials, 0, partials.chunks], steps)
 
 
 def all_steps(
@@ -144,8 +155,8 @@ def all_steps(
 ) -> list[RoutineCall]:
     before, within = stage_steps(stage, layout, calls)
     if (partials := layout.partials.get(stage)) and within:
-        arguments = [layout.blockings[stage.rows].blocks, *partials, 0, partials.chunks]
-        return [*before, RoutineCall("stage", arguments, within), RoutineCall("combine", partials)]
+        blocks = layout.blockings[stage.rows].blocks
+        return [*before, _stage(blocks, partials, within), RoutineCall("combine", partials)]
     return before + within
 
 

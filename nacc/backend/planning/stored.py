@@ -12,7 +12,7 @@ from typing import Any, cast
 from nacc.backend.loops.tiling import Processor
 from nacc.backend.planning.plan import KernelPlan, Request, plan_loops
 from nacc.files import cache as disk
-from nacc.ir.node import Constant, Node, Variable, View, ordered
+from nacc.ir.node import Constant, Named, Node, Variable, View, ordered
 from nacc.program.program import Program
 from nacc.streaming.remote import RemoteData
 from nacc.transform.algebra import Argument
@@ -54,6 +54,8 @@ def _description(program: Program, node: Node, numbers: dict[Node, int]) -> tupl
     if not node.varies and not isinstance(node, View):
         return node.shape, "fixed"
     parameters = None if isinstance(node, Pullback | Pushforward) else node.parameters
+    if isinstance(node, Named):
+        parameters = [node.function, [each.shape for each in node.arguments]]
     return node.shape, type(node).__name__, parameters, [numbers[each] for each in node.operands]
 
 

@@ -12,7 +12,6 @@ from nacc.backend.llvm.arithmetic import maximum
 from nacc.backend.llvm.builder import DOUBLE, POINTER, WORD, Function, Register, Value
 from nacc.backend.llvm.float_mode import ieee_mode
 from nacc.backend.llvm.routine import new_routine
-from nacc.backend.llvm.tournament import emit_tournament
 from nacc.backend.loops.layout import LINE, Partials
 from nacc.backend.loops.statements import VALUE_SLOT, Base
 from nacc.backend.runtime.frame import Field
@@ -25,7 +24,7 @@ _LINE = builder.vector(LINE)
 
 
 def runtime_functions() -> list[Function]:
-    routines = [_clear(), _copy(), _stage(), _combine(), emit_tournament()]
+    routines = [_clear(), _copy(), _stage(), _combine()]
     threading = [_work(), emit_share(), emit_worker()]
     oracles = [_oracle("oracle", Field.STEPS), _oracle("value_oracle", Field.VALUE_STEPS)]
     entries = [emit_python_entry(name) for name in ENTRIES]

@@ -13,7 +13,7 @@ from nacc.ir.node import Node, Shape, Variable, viewed
 from nacc.ir.strides import Affine, unflatten
 from nacc.ops.dispatch import MissingRuleError
 from nacc.program.program import Program
-from nacc.transform.algebra import Argument
+from nacc.transform.algebra import Argument, Call, Order
 
 # The names that a body has a use of its own for.
 LOCALS = ("point", "width", "gradient", "result", "total")
@@ -115,11 +115,12 @@ class Body:
         buffer, lengths = statement.target.buffer, statement.lengths
         node = _node(buffer)
         self._annotate(node.place if buffer in self._shapes else viewed(node).place, direction)
-        if statement.routine:
-            raise MissingRuleError(statement.routine)
         if buffer not in self._names:
             self._temporaries += 1
             self._names[buffer] = self._namespace.claim(f"t{self._temporaries}")
+        if statement.call:
+            self._call(statement, statement.call)
+            return
         order = _loop_order(statement)
         counters = [""] * len(lengths)
         for axis, counter in zip(order, self._counters, strict=False):
@@ -146,7 +147,14 @@ class Body:
         if has_total:
             self._say(f"{target} = total", len(kept))
 
-    def _begin(self, buffer: Buffer, fill: str | None) -> None:
+    def _call(self, statement: LoopStatement, call: Call) -> None:
+        """A routine of the library becomes a function that fills the result."""
+        buffer = statement.target.buffer
+        self._begin(buffer, None, "np.int64" if isinstance(call, Order) else "")
+        names = [self._names[statement.reads()[0].buffer], self._names[buffer]]
+        self._say(f"{call.routine}({', '.join([*names, *map(str, call.numbers)])})")
+
+    def _begin(self, buffer: Buffer, fill: str | None, kind: str = "") -> None:
         """Before its first statement, makes room for an array and fills it if need be."""
         if buffer in self._begun:
             return
@@ -157,7 +165,7 @@ class Body:
             if fill:
                 self._say(f"{name}{'[:]' * (buffer.size > 1)} = {fill}")
         elif fill in (None, "0.0"):
-            self._say(f"{name} = np.{'zeros' if fill else 'empty'}({size})")
+            self._say(f"{name} = np.{'zeros' if fill else 'empty'}({size}{kind and ', '}{kind})")
         else:
             self._say(f"{name} = np.full({size}, {fill})")
 

@@ -1,6 +1,8 @@
-"""The gates that Python and NumPy lack, under their own names. Their text goes into the module."""
+"""The gates and routines that Python and NumPy lack. Their text goes into the module."""
 
 import math
+
+import numpy as np
 
 
 def relu(z: float) -> float:
@@ -96,3 +98,26 @@ def log_ndtr(z: float) -> float:
         tail = 0.5 * math.erfc(abs(z) / math.sqrt(2.0))
         return math.log1p(-tail) if z > 0.0 else math.log(tail)
     return -0.5 * z * z - math.log(math.sqrt(2.0 * math.pi) * hazard(z))
+
+
+def running_sums(
+    terms: np.ndarray, sums: np.ndarray, lines: int, length: int, width: int, step: int
+) -> None:
+    """Cumulative sums along the middle one of three axes, backwards if the step is -1."""
+    source, target = terms.reshape(-1), sums.reshape(-1)
+    for line in range(lines):
+        for column in range(width):
+            total, at = 0.0, (line * length + (length - 1) * (step < 0)) * width + column
+            for _ in range(length):
+                total += source[at]
+                target[at] = total
+                at += step * width
+
+
+def sorting_order(values: np.ndarray, order: np.ndarray, lines: int, length: int) -> None:
+    """The flat positions that sort each row. A NaN takes every place, and so reaches all."""
+    for line, row in enumerate(values.reshape(lines, length)):
+        ranked = np.argsort(row, kind="mergesort")
+        if math.isnan(row[ranked[-1]]):
+            ranked[:] = ranked[-1]
+        order[line] = ranked + line * length

@@ -132,6 +132,7 @@ def numba_module(program: Program, array_file: str | None = None, smoothing: flo
 def _gate_functions(variants: list[Variant]) -> list[str]:
     statements = [each for variant in variants for each in (*variant.forward, *variant.backward)]
     used = {term.gate.name for each in statements for term in each.terms if isinstance(term, Apply)}
+    used.update(each.call.routine for each in statements if each.call)
     needed = sorted(used & _FUNCTIONS.keys())
     for name in needed:
         called = _FUNCTIONS[name].__code__.co_names

@@ -4,6 +4,7 @@ A round lifts a value by at most a/4, and a pair farther apart than a is decided
 element more than 2a a round below the hard maximum cannot matter, and only the others play.
 """
 
+from nacc.backend.library.arguments import unpack
 from nacc.backend.llvm import builder
 from nacc.backend.llvm.arithmetic import EMITTERS
 from nacc.backend.llvm.builder import DOUBLE, POINTER, Function, Register, Value
@@ -17,15 +18,10 @@ _MATCH = _LEFT, _RIGHT, _SLOPE = range(3)
 _SCANNED = 16
 
 
-def emit_tournament() -> Function:
-    """Its arguments are the base and offset of the vector, its maximum and the result, then n."""
+def emit_tournament() -> list[Function]:
     function = new_routine("tournament")
-    arguments, bases, _ = function.parameters
-    elements, top, shares = (
-        bases.at(arguments.at(at).load()).load(POINTER).at(arguments.at(at + 1).load())
-        for at in (0, 2, 4)
-    )
-    length = arguments.at(6).load()
+    elements, top, shares, length = unpack(function, 3, 1)
+    bases = function.parameters[1]
     width = bases.at(Base.SHARED).load(POINTER).at(WIDTH_SLOT).load(DOUBLE)
     value, entered = shares.at(length), shares.at(length + 1)
     candidates = entered.at(1)
@@ -34,7 +30,7 @@ def emit_tournament() -> Function:
     # The result keeps its contents between calls, so only the last candidates need clearing.
     with function.count(0, entered.load()) as number:
         shares.at(candidates.at(number).load()).store(0)
-    rounds = 64 - function.call(builder.WORD, "llvm.ctlz.i64", length, function.constant("i1", 0))
+    rounds = length.bit_length()
     floor = top.load(DOUBLE) - width * (rounds * 2).convert("sitofp", DOUBLE)
     count = _select(elements, length, floor, candidates)
     entered.store(count)
@@ -56,7 +52,7 @@ def emit_tournament() -> Function:
             taken = share * match.at(_SLOPE).load(DOUBLE)
             left.store(taken)
             right.store(share - taken)
-    return function
+    return [function]
 
 
 def _select(elements: Value, length: Value, floor: Value, candidates: Value) -> Value:
