@@ -389,6 +389,19 @@ HAZARD = _gate(
     _slope(lambda make, value, z: make.times(make.apply(NEGATE, value), make.apply(ADD, z, value))),
     cost=80,
 )
+# The normal distribution, which users' circuits write as the exponential of its logarithm.
+NDTR = _gate(
+    "ndtr",
+    1,
+    "internal",
+    _special("ndtr"),
+    _slope(
+        lambda make, _, z: make.times(
+            make.apply(EXP, make.times(make.times(z, z), -0.5)), 1 / math.sqrt(math.tau)
+        )
+    ),
+    cost=80,
+)
 LOG_NDTR = _smooth(
     "log_ndtr",
     1,

@@ -137,6 +137,8 @@ class Lowering:
                 for node in (self.width, self.curvature)
             )
             return self.algebra.apply(gates.SOFT[gate], *operands, *extras)
+        if gate is gates.EXP and isinstance(z := operands[0], Map) and z.gate is gates.LOG_NDTR:
+            return self.algebra.apply(gates.NDTR, *z.operands)
         return self.algebra.apply(gate, *operands)
 
     def _contract(self, node: Contract, operands: list[Node]) -> Node:

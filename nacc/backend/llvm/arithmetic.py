@@ -67,6 +67,7 @@ EMITTERS: Rules[Callable[..., Value]] = Rules(
         gates.DIGAMMA: elementary.digamma,
         gates.TRIGAMMA: elementary.trigamma,
         gates.LOG_NDTR: elementary.log_ndtr,
+        gates.NDTR: elementary.ndtr,
         gates.HAZARD: elementary.hazard,
         gates.ROOT: lambda z: z.intrinsic("sqrt"),
         gates.RATIO: lambda top, bottom: (top / bottom).where(bottom.compare("une", 0.0), 0.0),

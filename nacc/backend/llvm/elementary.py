@@ -274,6 +274,12 @@ def _normal_tail(z: Value) -> tuple[Value, Value]:
     return decay.intrinsic("fma", near.intrinsic("fma", near, -square) * -0.5, decay), factor
 
 
+def ndtr(z: Value) -> Value:
+    decay, factor = _normal_tail(z)
+    tail = decay * factor
+    return tail.where(z < 0.0, 1.0 - tail)
+
+
 def log_ndtr(z: Value) -> Value:
     decay, factor = _normal_tail(z)
     tail, is_low = decay * factor, z < 0.0

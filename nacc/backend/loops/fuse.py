@@ -26,7 +26,7 @@ from nacc.transform.algebra import Argument, Assemble, Call, Part, Scatter, Unif
 
 LARGEST_STATEMENT = 96
 # Computing a cheap expression of the inputs again beats a round trip through memory.
-RECOMPUTED_COST, RECOMPUTED_USES, RECOMPUTED_SIZE = 48, 8, 16
+RECOMPUTED_COST, RECOMPUTED_USES, RECOMPUTED_SIZE = 36, 8, 16
 INLINED_PARTS = 4
 _REDUCTIONS: Rules[Literal["sum", "max"]] = Rules(sum="sum", max="max")
 

@@ -93,6 +93,10 @@ def hazard(z: float) -> float:
     return fraction
 
 
+def ndtr(z: float) -> float:
+    return 0.5 * math.erfc(-z / math.sqrt(2.0))
+
+
 def log_ndtr(z: float) -> float:
     if z > -5.0:
         tail = 0.5 * math.erfc(abs(z) / math.sqrt(2.0))
@@ -116,8 +120,9 @@ def running_sums(
 
 def sorting_order(values: np.ndarray, order: np.ndarray, lines: int, length: int) -> None:
     """The flat positions that sort each row. A NaN takes every place, and so reaches all."""
-    for line, row in enumerate(values.reshape(lines, length)):
+    for line in range(lines):
+        row = values.reshape(lines, length)[line]
         ranked = np.argsort(row, kind="mergesort")
-        if math.isnan(row[ranked[-1]]):
-            ranked[:] = ranked[-1]
-        order[line] = ranked + line * length
+        is_undefined = math.isnan(row[ranked[-1]])
+        for at in range(length):
+            order[line, at] = line * length + ranked[-1 if is_undefined else at]
