@@ -25,7 +25,7 @@ from nacc.frontend.expression import (
     whole_numbers,
 )
 from nacc.ir import build
-from nacc.ir.node import Array, Constant, Map, Masked, Named, Node, Shape
+from nacc.ir.node import Array, Constant, Map, Masked, Node, Shape
 from nacc.ops import gates
 from nacc.ops.gates import Gate
 
@@ -105,11 +105,8 @@ def _powers(base: Expression, exponents: Array) -> Expression:
 
 
 def named(function: str, value: Expression, *arguments: Expression) -> Expression:
-    if not value.node.varies:
-        return value
-    zeros = build.broadcast(build.constant(0.0), value.shape)
-    node = Named(value.node, zeros, function, [each.node for each in arguments])
-    return Expression(node, new_axis=value.new_axis)
+    node = build.named(function, value.node, *(each.node for each in arguments))
+    return value if node is value.node else Expression(node, new_axis=value.new_axis)
 
 
 def compare(relation: str, left: Operand, right: Operand) -> Expression | Constraint:

@@ -131,16 +131,18 @@ def bincount(x: Operand, weights: Operand | None = None, minlength: Any = 0) -> 
     (numbers,) = gather([groups.node])
     count = max(whole_number(minlength, "minlength"), int(numbers.max(initial=-1)) + 1)
     build.check_size((count,))
-    build.positions(build.constant(numbers), count, wrap=False)
+    positions = build.positions(build.constant(numbers), count, wrap=False)
     if not numbers.size:
         return functions.zeros(count)
     ones = functions.ones(groups.shape).node
     if build.constant_value(groups.node) is None:
         # The groups shape the graph. This count fails on other groups, which builds it again.
         same = build.apply(gates.EQUAL, groups.node, build.constant(numbers))
-        ones = build.gather(ones, Nonzero(same, len(numbers)))
+        all_rows = Nonzero(same, len(numbers))
+        ones, positions = build.gather(ones, all_rows), build.gather(positions, all_rows)
     matrix = sparse.Triplets(numbers.astype(np.int64), np.arange(len(numbers)), ones)
-    return Expression(sparse.product(matrix, count, terms.node))
+    sums = sparse.in_buckets(matrix, count, terms.node, np.argsort(numbers, kind="stable"))
+    return Expression(build.named("bincount", sums, terms.node, positions))
 
 
 FUNCTIONS: dict[str, Callable[..., Expression]] = {

@@ -12,6 +12,8 @@ from nacc.ops import gates
 
 # A sparse matrix is followed through this many operations, which bounds the cost of looking.
 _DEPTH = 6
+# From this many entries on, kernels work through a list of them and not through the buckets.
+_FEWEST_LISTED = 16
 
 
 class Triplets(NamedTuple):
@@ -98,13 +100,29 @@ def _taken(table: Node, positions: AnyArray) -> Node:
 
 
 def product(matrix: Triplets, height: int, dense: Node) -> Node:
-    """`matrix @ dense`, for a vector or a matrix.
+    """`matrix @ dense`, for a vector or a matrix."""
+    order = np.argsort(matrix.rows, kind="stable")
+    sums = in_buckets(matrix, height, dense, order)
+    if (
+        len(dense.shape) > 1
+        or matrix.values.varies
+        or len(order) < _FEWEST_LISTED
+        or not dense.varies
+    ):
+        return sums
+    is_sorted = (np.diff(matrix.rows) >= 0).all()
+    values = matrix.values if is_sorted else _taken(matrix.values, order)
+    places = (build.constant(each[order]) for each in (matrix.rows, matrix.columns))
+    return build.named("sparse_product", sums, dense, values, *places)
+
+
+def in_buckets(matrix: Triplets, height: int, dense: Node, order: AnyArray) -> Node:
+    """The product, given the stable `order` of the entries by row.
 
     Rows of similar length form a bucket, padded by under a quarter. A row's padding follows its
     own length alone, so its value does not depend on the rows that come with it.
     """
     rest = dense.shape[1:]
-    order = np.argsort(matrix.rows, kind="stable")
     lengths = np.bincount(matrix.rows, minlength=height)
     starts = np.cumsum(lengths) - lengths
     steps = 1 << np.maximum(np.frexp(lengths)[1] - 3, 0).astype(np.int64)

@@ -19,6 +19,7 @@ from nacc.ir.node import (
     Data,
     Gather,
     Map,
+    Named,
     Node,
     Positions,
     Reduce,
@@ -269,3 +270,10 @@ def positions(node: Node, length: int, *, wrap: bool) -> Node:
 def gather(table: Node, checked_positions: Node) -> Node:
     node = Gather(table, checked_positions)
     return finish(node) if node.size else Constant(np.zeros(node.shape))
+
+
+def named(function: str, value: Node, *arguments: Node) -> Node:
+    """The value, marked as this function of the arguments if it varies."""
+    if not value.varies:
+        return value
+    return Named(value, broadcast(constant(0.0), value.shape), function, arguments)

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import ClassVar, NamedTuple
 
-from nacc.ir.build import simple_view
+from nacc.ir.build import check_size, simple_view
 from nacc.ir.node import Gather, Map, Node, Reduce, Shape, View
 from nacc.ir.strides import Affine, dense_strides
 from nacc.ops import gates
 from nacc.ops.gates import Gate
+
+LONGEST_TABLE = 1 << 32  # Kernels hold a gather's positions in 32 bits.
 
 
 class Argument(Node):
@@ -110,8 +112,22 @@ class Order(Call):
 
     def __init__(self, elements: Node, shape: Shape, extremes: Sequence[Node]) -> None:
         super().__init__((elements, *extremes), shape, shape, shape[0])
-        self.room = self.parts * (shape[1] + self.COUNTS)
+        self.room = self.parts * (2 * shape[1] + self.COUNTS)
         self.varies = False  # It is constant wherever it has a derivative.
+
+
+class SparseProduct(Call):
+    """A vector times a fixed matrix: the values, rows and columns of its entries, row by row."""
+
+    __slots__ = ()
+    routine, cost = "sparse_product", 12
+
+    def __init__(self, operands: tuple[Node, ...], shape: Shape) -> None:
+        super().__init__(operands, shape, (operands[1].size,), shape[0])
+
+    @property
+    def work(self) -> int:
+        return self.cost * self.operands[1].size
 
 
 class Tournament(Call):
@@ -214,6 +230,7 @@ class Algebra:
         return self.assemble(shape, parts, tile=True)
 
     def gather(self, table: Node, positions: Node) -> Node:
+        check_size(table.shape[:1], LONGEST_TABLE)
         return self.merged((Gather, table, positions), lambda: Gather(table, positions))
 
     def scan(self, terms: Node, axis: int, step: int = 1) -> Node:

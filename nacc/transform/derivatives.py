@@ -12,7 +12,7 @@ from nacc.ir.node import Gather, Map, Node, Reduce, Shape, View, circuit_nodes
 from nacc.ir.strides import Affine, dense_strides, injective
 from nacc.ops import gates
 from nacc.ops.dispatch import MissingRuleError, Rules
-from nacc.transform.algebra import Algebra, Assemble, Part, Scan, Scatter, Winner
+from nacc.transform.algebra import Algebra, Assemble, Part, Scan, Scatter, SparseProduct, Winner
 
 
 def reverse(
@@ -100,6 +100,11 @@ def _scan_shares(make: Algebra, node: Scan, adjoint: Node) -> list[Node]:
     return [make.reshape(make.scan(adjoint, node.axis, -node.step), node.operands[0].shape)]
 
 
+def _sparse_shares(make: Algebra, node: SparseProduct, adjoint: Node) -> list[Node]:
+    dense, values, rows, columns = node.operands
+    return [Scatter(make.times(values, make.gather(adjoint, rows)), columns, dense.shape)]
+
+
 def _assembled_tangent(make: Algebra, node: Assemble, *tangents: Node | None) -> Node:
     parts = [part._replace(node=z) for part, z in zip(node.parts, tangents, strict=True) if z]
     return make.assemble(node.shape, parts, tile=node.tile and all(tangents))
@@ -112,6 +117,7 @@ _PULLBACKS: Rules[Callable[..., Sequence[Node]]] = Rules(
         Reduce: _reduction_shares,
         Winner: _winner_shares,
         Scan: _scan_shares,
+        SparseProduct: _sparse_shares,
         Assemble: lambda make, node, a: [make.view(a, z.shape, at) for z, at in node.parts],
         Gather: lambda make, node, a: [Scatter(a, node.operands[1], node.operands[0].shape)],
         Scatter: lambda make, node, a: [make.gather(a, node.operands[1])],
@@ -122,6 +128,7 @@ _PUSHFORWARDS: Rules[Callable[..., Node | None]] = Rules(
         Map: _gate_tangent,
         Reduce: _reduction_tangent,
         Assemble: _assembled_tangent,
+        SparseProduct: lambda make, node, z, *_: SparseProduct((z, *node.operands[1:]), node.shape),
         Scan: lambda make, node, z: make.scan(make.reshape(z, node.shape), node.axis, node.step),
         View: lambda make, node, z: make.view(z, node.shape, Affine(node.offset, node.strides)),
         Gather: lambda make, node, z, _: make.gather(z, node.operands[1]),

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from nacc.ir.arrays import product_axes
 from nacc.ir.build import simple_view
-from nacc.ir.evaluate import evaluate
 from nacc.ir.node import (
     Concat,
     Constant,
@@ -30,9 +29,7 @@ from nacc.transform.algebra import Algebra, Argument, Tournament, Winner
 from nacc.transform.calculus import Pullback, Pushforward
 from nacc.transform.derivatives import forward, reverse
 from nacc.transform.scans import Scans
-
-# Many short lines are quickest side by side in vector lanes, through the written network.
-SHORTEST_SORT, SHORTEST_LONE_SORT, FEWEST_NETWORKS = 17, 5, 16
+from nacc.transform.shortcuts import shortcut
 
 
 class Lowering:
@@ -57,6 +54,14 @@ class Lowering:
         for node in nodes:
             if node.varies and node not in self.lowered:
                 self.lowered[node] = self._rewrite(node)
+
+    def argument(self, node: Node) -> Node:
+        """That of a `Named` node, which the gates may have left out if it is a view."""
+        self._lower_all(ordered([node], lambda each: not each.varies or each in self.lowered))
+        return self._operand(node)
+
+    def positions(self, node: Node) -> Node:
+        return self._fixed(node, whole=True)
 
     def _operand(self, node: Node) -> Node:
         return self.lowered[node] if node.varies else self._fixed(node, whole=False)
@@ -87,9 +92,9 @@ class Lowering:
             return Argument(node, varies=self._has_derivatives)
         if isinstance(node, Gather):
             table, positions = node.operands
-            return algebra.gather(self._operand(table), self._fixed(positions, whole=True))
-        if isinstance(node, Named) and (sorting := self._by_sorting(node)):
-            return sorting
+            return algebra.gather(self._operand(table), self.positions(positions))
+        if isinstance(node, Named) and (quicker := shortcut(self, node)):
+            return quicker
         operands = [self._operand(operand) for operand in node.operands]
         if isinstance(node, Map):
             return self.gate(node.gate, *operands)
@@ -108,26 +113,6 @@ class Lowering:
             directions = dict(zip(operands[1:half], operands[half:], strict=True))
             return forward(algebra, operands[:1], directions)[0]
         raise MissingRuleError(node)
-
-    def _by_sorting(self, node: Named) -> Node | None:
-        """A real sort in place of a long sorting network. Only the network has a soft variant."""
-        if self.soft or node.function not in ("sort", "sum_largest"):
-            return None
-        algebra, lines = self.algebra, node.arguments[0]
-        length = lines.shape[-1]
-        count = lines.size // length
-        if length < (SHORTEST_SORT if count >= FEWEST_NETWORKS else SHORTEST_LONE_SORT):
-            return None
-        # The network may read through the argument, if that is a view, and so leave it out.
-        self._lower_all(ordered([lines], lambda each: not each.varies or each in self.lowered))
-        rows = algebra.sort(algebra.reshape(self.lowered[lines], (count, length)))
-        if node.function == "sum_largest":
-            k = int(evaluate(node.arguments[1:])[0])
-            steps = dense_strides(rows.shape)
-            rows = algebra.reduce(
-                "sum", algebra.view(rows, (count, k), Affine(length - k, steps)), (1,)
-            )
-        return algebra.reshape(rows, node.shape)
 
     def gate(self, gate: Gate, *operands: Node) -> Node:
         if self.soft and gate.kind == "kink":

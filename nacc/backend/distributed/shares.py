@@ -17,7 +17,7 @@ from nacc.backend.planning.plan import Loops, RoutineCall, all_steps, stage_step
 from nacc.ir.evaluate import SHORTEST_BLOCK
 from nacc.ir.node import Array, Shape
 from nacc.streaming.blockwise import row_readers
-from nacc.transform.algebra import Argument
+from nacc.transform.algebra import Argument, Order
 
 
 class Stretch(NamedTuple):
@@ -154,7 +154,8 @@ def _stretch(
     offset, strides = access.position
     shape = tuple(n if stride else 1 for n, stride in zip(statement.lengths, strides, strict=True))
     repeats = math.prod(shape) > size and access is not statement.target
-    if statement.call or access.rows or access.window or repeats:
+    is_order = isinstance(access.buffer.node, Order)
+    if statement.call or is_order or access.rows or access.window or repeats:
         return Stretch(base, placement.offset, (size,), (1,))
     lane = statement.lane if statement.lane is not None and strides[statement.lane] else None
     return Stretch(base, placement.offset + offset, shape, strides, lane, blocking.length)

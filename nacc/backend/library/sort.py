@@ -8,7 +8,7 @@ many by finer cells. A *word* holds an element's cell above its index.
 from collections.abc import Callable
 
 from nacc.backend.library.arguments import own_lines, unpack
-from nacc.backend.llvm.builder import DOUBLE, POINTER, WORD, Function, Register, Value
+from nacc.backend.llvm.builder import DOUBLE, POINTER, POSITION, WORD, Function, Register, Value
 from nacc.backend.llvm.routine import new_routine
 from nacc.transform.algebra import Order
 
@@ -21,9 +21,10 @@ _LONGEST_INSERTION = 24
 def emit_sort() -> list[Function]:
     function = new_routine("sorting_order")
     matrix, tops, negated_bottoms, order, lines, length, parts = unpack(function, 4, 3)
-    room = order.at(lines * length + function.parameters[2] * (length + Order.COUNTS))
+    words = order.at(lines * length + function.parameters[2] * (length * 2 + Order.COUNTS))
+    room = words.at(length)
     with own_lines(lines, parts) as line:
-        values, words = matrix.at(line * length), order.at(line * length)
+        values, positions = matrix.at(line * length), order.at(line * length, POSITION)
         top, bottom = tops.at(line).load(DOUBLE), -negated_bottoms.at(line).load(DOUBLE)
         bits = _digit_bits(length)
         scale = ((function.word(1) << bits * 2) - 1).convert("sitofp", DOUBLE) / (top - bottom)
@@ -38,7 +39,8 @@ def emit_sort() -> list[Function]:
         with function.when(is_spread.equals(0)):
             _sort_degenerate(values, words, length, room)
         with function.count(0, length) as at:
-            words.at(at).store((words.at(at).load() & _INDEX) + line * length)
+            position = words.at(at).load() + line * length
+            positions.at(at, POSITION).store(position.convert("trunc", POSITION))
     return [function, _emit_refine()]
 
 

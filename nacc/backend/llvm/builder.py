@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 WORD, DOUBLE, POINTER = "i64", "double", "ptr"
+POSITION = "i32"  # A row of a gather's table, without a sign.
 
 
 def float_bits(number: float) -> int:
@@ -17,6 +18,10 @@ def float_bits(number: float) -> int:
 
 def vector(lanes: int, element: str = DOUBLE) -> str:
     return f"<{lanes} x {element}>"
+
+
+def _alignment(kind: str) -> int:
+    return 4 if POSITION in kind else 8
 
 
 def _arithmetic(whole: str, real: str = "", *, swap: bool = False) -> Callable[..., Value]:
@@ -122,11 +127,15 @@ class Value:
         return self.function.value(POINTER, f"getelementptr {element}, {self}, {steps}")
 
     def load(self, kind: str = WORD) -> Value:
-        return self.function.value(kind, f"load {kind}, {self}, align {4 if kind == 'i32' else 8}")
+        return self.function.value(kind, f"load {kind}, {self}, align {_alignment(kind)}")
+
+    def load_position(self) -> Value:
+        return self.load(POSITION).convert("zext", WORD)
 
     def store(self, value: Value | int) -> None:
         stored = value if isinstance(value, Value) else f"i64 {value}"
-        self.function.lines.append(f"store {stored}, {self}, align 8")
+        alignment = _alignment(value.kind if isinstance(value, Value) else WORD)
+        self.function.lines.append(f"store {stored}, {self}, align {alignment}")
 
     def atomic(self, operation: str, value: Value | int) -> Value:
         """Changes the word here, and returns what it was."""

@@ -46,9 +46,9 @@ class Memory:
         addresses = [term for term in (*nest.terms, nest.target) if isinstance(term, Address)]
         for address in (*addresses, *(each.rows for each in addresses if each.rows)):
             start = bases.at(address.base.value).load(POINTER)
-            start = start.at(arguments.at(address.argument).load())
+            start = start.at(arguments.at(address.argument).load(), address.element)
             moved = block * address.block_stride if address.block_stride else 0
-            self._starts[address.argument] = start.at(moved)
+            self._starts[address.argument] = start.at(moved, address.element)
 
     def load(self, address: Address, cursor: Cursor, mask: Value | None) -> Value:
         function, lanes = self._function, self._lanes
@@ -105,14 +105,14 @@ class Memory:
             origin = self._starts[address.argument]
             for axis, index in cursor.indices.items():
                 if stride := address.strides[axis]:
-                    origin = origin.at(index if stride == 1 else index * stride)
+                    origin = origin.at(index if stride == 1 else index * stride, address.element)
             cursor.origins[address.argument] = origin
         shift = sum(address.strides[axis] * shift for axis, shift in cursor.shift.items())
         if self._lane is not None:
             shift += lane * address.strides[self._lane]
-        pointer = cursor.origins[address.argument].at(shift)
+        pointer = cursor.origins[address.argument].at(shift, address.element)
         if address.rows:
-            row = self.pointer(address.rows, cursor, lane, guard).load()
+            row = self.pointer(address.rows, cursor, lane, guard).load_position()
             pointer = pointer.at(row * address.row_length)
         return guard(pointer)
 

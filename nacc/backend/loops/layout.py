@@ -90,6 +90,9 @@ class Layout:
             return Placement(*buffer.home)
         # Data are copied once for each way in which they are walked.
         walk = _walk(statement, access) if buffer.source else self._only_walk(buffer)
+        # A vector's blocks lie as C order does, so routines on whole arrays can read those.
+        if statement.call and (buffer.size, 1) in self._walks[buffer] and buffer.source:
+            walk = (buffer.size, 1)
         key = (buffer, walk) if buffer.source else buffer
         if key not in self._placements:
             base = Base.DATA if buffer.source else Base.SHARED

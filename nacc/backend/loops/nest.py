@@ -6,7 +6,7 @@ Those travel as arguments, so that statements of the same form share one routine
 import math
 from typing import NamedTuple
 
-from nacc.backend.llvm.builder import float_bits
+from nacc.backend.llvm.builder import DOUBLE, POSITION, float_bits
 from nacc.backend.loops.layout import LINE, Blocking, Layout
 from nacc.backend.loops.statements import Access, Apply, Base, LoopStatement, Window, Within
 from nacc.ir.node import Shape
@@ -19,7 +19,8 @@ WIDE_FEATURES = 32
 class Address(NamedTuple):
     """An access, with the number of the argument that holds its offset.
 
-    If it is `padded`, lanes past the last row may be touched without harm.
+    If it is `padded`, lanes past the last row may be touched without harm. Offsets and strides
+    count in its `element`.
     """
 
     argument: int
@@ -30,6 +31,7 @@ class Address(NamedTuple):
     window: Window | None
     rows: Address | None
     row_length: int
+    element: str
 
     def moves(self, axis: int) -> bool:
         return bool(self.strides[axis] or (self.rows and self.rows.strides[axis]))
@@ -113,12 +115,12 @@ def place_statement(statement: LoopStatement, layout: Layout) -> tuple[Nest, lis
         arguments.append(word)
         return len(arguments) - 1
 
-    def address(access: Access, *, written: bool = False) -> Address:
+    def address(access: Access, element: str = DOUBLE, *, written: bool = False) -> Address:
         placement = layout.place(statement, access)
         offset, strides = access.position
         step = 0 if lane is None else strides[lane]
         block_stride = step * blocking.length
-        if placement.blocking:
+        if placement.blocking and not statement.call:
             alignment = statement.alignment(access, lane)
             assert alignment is not None
             block_stride, padded = placement.block_stride, True
@@ -136,14 +138,15 @@ def place_statement(statement: LoopStatement, layout: Layout) -> tuple[Nest, lis
             padded = step == 0 or (step == 1 and placement.base != Base.POINT)
         collected = written and statement.collects and blocking.blocks > 1
         return Address(
-            argument(placement.offset + offset),
+            argument(placement.offset * (2 if element == POSITION else 1) + offset),
             Base.PARTIAL if collected else placement.base,
             strides,
             block_stride if blocking.blocks > 1 else 0,
             padded,
             access.window,
-            address(access.rows) if access.rows else None,
+            address(access.rows, POSITION) if access.rows else None,
             access.row_length,
+            element,
         )
 
     terms = tuple(

@@ -25,7 +25,9 @@ _PLANNER = [Path(__file__).parents[2] / name for name in ("backend", "transform"
 def stored_plan(program: Program, request: Request, processor: Processor) -> KernelPlan:
     """As `plan_loops`. A cluster needs the plan's statements too, and those are not kept."""
     roots = [*request.roots, *request.differentiated]
-    nodes = ordered(roots, stop=lambda node: not node.varies and not isinstance(node, View))
+    nodes = ordered(roots, stop=_is_opaque)
+    if arguments := [each for node in nodes if isinstance(node, Named) for each in node.arguments]:
+        nodes = ordered([*roots, *arguments], stop=_is_opaque)
     if len(nodes) < FEWEST_NODES or any(isinstance(each, RemoteData) for each in ordered(roots)):
         return plan_loops(program, request, processor)
     numbers = {node: number for number, node in enumerate(nodes)}
@@ -45,17 +47,21 @@ def stored_plan(program: Program, request: Request, processor: Processor) -> Ker
     return plan
 
 
+def _is_opaque(node: Node) -> bool:
+    return not node.varies and not isinstance(node, View)
+
+
 def _description(program: Program, node: Node, numbers: dict[Node, int]) -> tuple[Any, ...]:
     """All that lowering reads of a node."""
     if isinstance(node, Variable):
         return node.shape, "variable", program.offsets[node]
     if isinstance(node, Constant) and node.size == 1:
         return node.shape, "number", node.value.tobytes()
-    if not node.varies and not isinstance(node, View):
+    if _is_opaque(node):
         return node.shape, "fixed"
     parameters = None if isinstance(node, Pullback | Pushforward) else node.parameters
     if isinstance(node, Named):
-        parameters = [node.function, [each.shape for each in node.arguments]]
+        parameters = [node.function, [numbers[each] for each in node.arguments]]
     return node.shape, type(node).__name__, parameters, [numbers[each] for each in node.operands]
 
 

@@ -30,9 +30,12 @@ def source_identity(source: Argument) -> Hashable:
     return node, source.whole
 
 
-def lay_out(source: Argument, value: Array, area: AnyArray, placement: Placement) -> None:
-    area = area.view(np.int64) if source.whole else area
-    room = area[placement.offset : placement.offset + placement.extent(value.size)]
+def lay_out(
+    source: Argument, value: Array, area: AnyArray, placement: Placement, skipped: int = 0
+) -> None:
+    """`skipped` blocks come before those of the value. Positions fill only half their room."""
+    room = area[placement.offset :].view(np.uint32 if source.whole else np.float64)
+    room = room[skipped * placement.block_stride :][: placement.extent(value.size)]
     if placement.blocking is None:
         room.reshape(value.shape)[...] = value
         return
@@ -63,8 +66,5 @@ def lay_out_blocks(
     step = max(1, _AT_ONCE // placement.block_stride) * length
     for start in range(first, end, step):
         piece = Piece(node, 1, start, min(start + step, end))
-        place = placement._replace(
-            offset=placement.offset + start // length * placement.block_stride,
-            blocking=Blocking(piece.stop - start, length),
-        )
-        lay_out(source, values.piece(piece), area, place)
+        place = placement._replace(blocking=Blocking(piece.stop - start, length))
+        lay_out(source, values.piece(piece), area, place, start // length)

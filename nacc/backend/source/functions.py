@@ -126,3 +126,16 @@ def sorting_order(values: np.ndarray, order: np.ndarray, lines: int, length: int
         is_undefined = math.isnan(row[ranked[-1]])
         for at in range(length):
             order[line, at] = line * length + ranked[-1 if is_undefined else at]
+
+
+def sparse_product(
+    dense: np.ndarray,
+    values: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    sums: np.ndarray,
+    count: int,
+) -> None:
+    sums[:] = 0.0
+    for entry in range(count):
+        sums[rows[entry]] += values[entry] * dense[columns[entry]]
