@@ -54,8 +54,9 @@ def test_wide_and_narrow_vectors_give_the_same_bits(name, monkeypatch):
 
 
 def test_the_steps_of_a_simulation_share_one_run():
+    """Those at either end are left over. Without a pattern, each of the 70 takes a dozen runs."""
     summary = compile_program(build("simulation")[0]).summary()
-    assert int(summary.removesuffix(" runs").split()[-1]) < 70
+    assert int(summary.removesuffix(" runs").split()[-1]) < 100
 
 
 def test_a_processor_without_fused_multiply_add_gives_the_same_bits():

@@ -1,7 +1,7 @@
 """A circuit as a list of single gates, each followed by a scale and a shift.
 
 Multiplying by a constant and adding one are most of many circuits. As part of the gate before
-them they need no slot, no adjoint and no operand of their own, and round just as they did.
+them they need no slot, no adjoint and no operand of their own, and take one multiply-add.
 """
 
 from functools import partial
@@ -21,7 +21,7 @@ TOP = Gate("top", 2, "internal", derivative=gates.HOLD.derivative)
 PASS = Gate("pass", 1, "arithmetic", np.positive)
 # An addition in a long running sum, whose total can stay in a register.
 LINK = Gate("link", 2, "arithmetic", np.add)
-SHORTEST_CHAIN = 16
+SHORTEST_CHAIN, MOST_TERMS_A_STEP = 16, 4
 KINDS = (PASS, *gates.VARYING_GATES, gates.ROOT, gates.HOLD, TOP, LINK)
 CODES = Rules({gate: code for code, gate in enumerate(KINDS)})
 LEAF = -1
@@ -40,6 +40,12 @@ class GateList(NamedTuple):
 
     def unshifted(self) -> AnyArray:
         return np.asarray(self.affine[:, 1].view(np.int64) == np.float64(-0.0).view(np.int64))
+
+    def readers(self, results: AnyArray) -> AnyArray:
+        """How often each gate is read, by other gates or as a result."""
+        arities = np.where(self.codes == LEAF, 0, np.array([g.arity for g in KINDS])[self.codes])
+        reads = (self.operands[arities > side, side] for side in (0, 1))
+        return np.bincount(np.concatenate([results, *reads]), minlength=len(self.codes))
 
     def depths(self) -> AnyArray:
         """A gate may share its operands' depth, unless their kind sorts after its own."""
@@ -124,11 +130,7 @@ class Collector:
         constants = np.full(count, np.nan)
         constants[list(self._constants)] = list(self._constants.values())
         _constants_to_affine(listed, constants)
-        readers = np.bincount(results, minlength=count)
-        is_gate = listed.codes != LEAF
-        is_binary = np.array([gate.arity == 2 for gate in KINDS])[listed.codes] & is_gate
-        readers += np.bincount(operands[is_gate, 0], minlength=count)
-        readers += np.bincount(operands[is_binary, 1], minlength=count)
+        readers = listed.readers(results)
         needed = np.isnan(constants) | (readers > 0)
         needed[_merge_affine(listed, readers == 1)] = False
         _link_chains(listed, needed, readers == 1)
@@ -174,5 +176,17 @@ def _link_chains(listed: GateList, needed: AnyArray, read_once: AnyArray) -> Non
     last = np.arange(len(codes))
     for gate in np.flatnonzero(is_plain & is_plain[before] & read_once[before])[::-1].tolist():
         last[before[gate]] = last[gate]
-    linked = np.bincount(last)[last] >= SHORTEST_CHAIN
-    codes[linked], ends[linked] = CODES[LINK], last[linked]
+    links = np.flatnonzero(np.bincount(last)[last] >= SHORTEST_CHAIN)
+    codes[links], ends[links] = CODES[LINK], last[links]
+
+
+def unlink_deep_chains(listed: GateList, depths: AnyArray) -> bool:
+    """A sum with a term or two from each time step is best added up as the steps go by."""
+    codes, operands, _, ends = listed
+    links = np.flatnonzero(ends >= 0)
+    chains = ends[links]
+    levels = np.unique(chains * len(codes) + depths[operands[links, 1]]) // len(codes)
+    is_deep = np.bincount(levels)[chains] * MOST_TERMS_A_STEP >= np.bincount(chains)[chains]
+    deep = links[is_deep & (np.bincount(levels)[chains] >= SHORTEST_CHAIN)]
+    codes[deep], ends[deep] = CODES[gates.ADD], -1
+    return len(deep) > 0

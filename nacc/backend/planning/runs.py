@@ -4,28 +4,50 @@ Most runs are of a single kind of gate. But in a simulation each gate waits for 
 kinds alternate. There the pattern is a whole time step, whose state then stays in registers.
 """
 
+from collections import Counter
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from nacc.backend.planning.gate_list import CODES, KINDS, LEAF, LINK, GateList
 from nacc.ir.arrays import AnyArray
-from nacc.ops.gates import Gate
+from nacc.ops.gates import MULTIPLY, Gate
 
 LONGEST_PERIOD = 96
 # A pattern of its own costs a compile, which only a long run repays.
 FEWEST_REPEATS, FEWEST_GATES = 16, 256
-_FARTHEST = 2 * LONGEST_PERIOD
+# A value from more periods back would pass through too many registers.
+NEAR_PERIODS = 2
+_FARTHEST = NEAR_PERIODS * LONGEST_PERIOD
+_COSTLIEST_RECOMPUTED = 3
+
+
+class Numbers(IntEnum):
+    """What a step's scales or shifts are like, from one repeat to the next."""
+
+    ABSENT = 0
+    EQUAL = 1
+    VARIOUS = 2
+
+
+class Operand(NamedTuple):
+    """It is `distance` gates back, or moves by `stride` with each repeat, or is in the table."""
+
+    distance: int = 0
+    stride: int | None = None
 
 
 class Step(NamedTuple):
-    """`distances` say how many gates back each operand is, or 0 if the table must be asked."""
+    """Memory holds its value only if it `is_kept`, and part of its adjoint only if it `is_owed`."""
 
     gate: Gate
-    distances: tuple[int, int] = (0, 0)
-    is_scaled: bool = True
-    is_shifted: bool = True
+    operands: tuple[Operand, ...]
+    scale: Numbers = Numbers.VARIOUS
+    shift: Numbers = Numbers.VARIOUS
+    is_kept: bool = True
+    is_owed: bool = True
 
 
 class Run(NamedTuple):
@@ -34,23 +56,23 @@ class Run(NamedTuple):
     stop: int
 
 
-def runs(table: GateList, depths: AnyArray) -> list[Run]:
+def runs(table: GateList, depths: AnyArray, readers: AnyArray) -> list[Run]:
     """They cover all gates but the leaves, in order. The table's operands are places in itself."""
     codes, count = table.codes, len(table.codes)
     is_first = np.append(False, (np.diff(codes) | np.diff(depths) | np.diff(table.ends)) != 0)
-    periodic = {run.start: run for run in _periodic_runs(table)}
+    periodic = {run.start: run for run in _periodic_runs(table, readers)}
     for _, start, stop in periodic.values():
         is_first[start:stop] = False
         is_first[start] = is_first[stop : stop + 1] = True
     starts = np.flatnonzero(is_first).tolist()
-    plain = [(Step(gate),) for gate in KINDS]
+    plain = [(Step(gate, (Operand(),) * gate.arity),) for gate in KINDS]
     return [
         periodic.get(start) or Run(plain[codes[start]], start, stop)
         for start, stop in zip(starts, [*starts[1:], count], strict=False)
     ]
 
 
-def _periodic_runs(table: GateList) -> Iterator[Run]:
+def _periodic_runs(table: GateList, readers: AnyArray) -> Iterator[Run]:
     codes = table.codes
     distances = np.arange(len(codes))[:, None] - table.operands
     distances[(distances > _FARTHEST) | (codes[table.operands.clip(0)] == LEAF)] = 0
@@ -59,18 +81,60 @@ def _periodic_runs(table: GateList) -> Iterator[Run]:
         columns, (len(KINDS) + 1, _FARTHEST + 1, _FARTHEST + 1, 2, 2), "clip"
     )
     is_free = (codes != LEAF) & (codes != CODES[LINK])
+    is_product = table.unshifted() & ((table.affine[:, 0] != 1) | (codes == CODES[MULTIPLY]))
     for period in range(1, min(LONGEST_PERIOD, len(codes) // FEWEST_REPEATS) + 1):
         repeats = (forms[period:] == forms[:-period]) & is_free[period:] & is_free[:-period]
         edges = np.flatnonzero(np.diff(repeats, prepend=False, append=False)).reshape(-1, 2)
         shortest = max(FEWEST_GATES, FEWEST_REPEATS * period)
-        for start, end in edges[edges[:, 1] - edges[:, 0] >= shortest].tolist():
-            stop = end - (end - start) % period
-            first = slice(start, start + period)
-            # A value from further back would pass through too many registers.
-            near = np.where(distances[first] <= 2 * period, distances[first], 0)
-            if near.any():
-                is_free[start:stop] = False
-                facts = (codes[first], near, columns[-2][first], columns[-1][first])
-                steps = zip(*(each.tolist() for each in facts), strict=True)
-                pattern = (Step(KINDS[code], (*back,), *affine) for code, back, *affine in steps)
-                yield Run(tuple(pattern), start, stop)
+        for first, end in edges[edges[:, 1] - edges[:, 0] >= shortest].tolist():
+            near = distances[first : first + period]
+            if not (near := np.where(near <= NEAR_PERIODS * period, near, 0)).any():
+                continue
+            start = first + _best_cut(near, is_product[first : first + period])
+            # The last repeats are left out, so that every gate of the run has all its readers.
+            stop = end - (end - start) % period - NEAR_PERIODS * period
+            is_free[first:end] = False
+            run = GateList(*(column[start:stop] for column in table))
+            near = np.roll(near, first - start, axis=0)
+            yield Run(tuple(_steps(run, near.tolist(), readers[start:stop])), start, stop)
+
+
+def _best_cut(distances: AnyArray, is_product: AnyArray) -> int:
+    """Where to begin the pattern: few values cross there, and no product is cut from its sum."""
+    places = np.arange(len(distances))
+    sources = places[:, None] - distances
+
+    def cost(cut: int) -> int:
+        crossing = np.unique(
+            sources[distances > (places[:, None] - cut) % len(places)] % len(places)
+        )
+        return int(len(crossing) + 2 * is_product[crossing].sum())
+
+    return min(places.tolist(), key=cost)
+
+
+def _steps(run: GateList, distances: list[list[int]], readers: AnyArray) -> Iterator[Step]:
+    period = len(distances)
+    kinds = [KINDS[code] for code in run.codes[:period]]
+    sources = [
+        at - back for at, gate in enumerate(kinds) for back in distances[at][: gate.arity] if back
+    ]
+    near_readers = Counter(source % period for source in sources)
+    carried = {source % period for source in sources if source < 0}
+    for at, gate in enumerate(kinds):
+        operands, (scales, shifts) = [], run.affine[at::period].T
+        for side, distance in enumerate(distances[at][: gate.arity]):
+            strides = np.diff(run.operands[at::period, side])
+            is_even = not distance and (strides == strides[0]).all()
+            operands.append(Operand(distance, int(strides[0]) if is_even else None))
+        is_owed = bool((readers[at::period] != near_readers[at]).any())
+        is_kept = is_owed or at in carried or gate.cost > _COSTLIEST_RECOMPUTED
+        affine = _numbers(scales, 1.0), _numbers(shifts, -0.0)
+        yield Step(gate, tuple(operands), *affine, is_kept, is_owed)
+
+
+def _numbers(numbers: AnyArray, idle: float) -> Numbers:
+    bits = numbers.view(np.int64)
+    if (bits != bits[0]).any():
+        return Numbers.VARIOUS
+    return Numbers.ABSENT if bits[0] == np.float64(idle).view(np.int64) else Numbers.EQUAL

@@ -1,21 +1,55 @@
-"""Emits the routines that work through a run of a table of gates, forward and backward."""
+"""Emits the routines that work through a run of a table of gates, forward and backward.
 
-from collections.abc import Sequence
+Their arithmetic is built as lowered nodes, and only what a store needs is ever emitted.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from nacc.backend.llvm import builder
 from nacc.backend.llvm.arithmetic import EMITTERS, maximum
-from nacc.backend.llvm.builder import POINTER, WORD, Function, Register, Value
+from nacc.backend.llvm.builder import POINTER, POSITION, Function, Register, Value
 from nacc.backend.llvm.routine import new_routine
 from nacc.backend.loops.statements import WIDTH_SLOT, Base
 from nacc.backend.planning.gate_list import LINK, PASS, TOP
-from nacc.backend.planning.runs import Step
+from nacc.backend.planning.runs import Numbers, Step
 from nacc.ir.node import Map, Node
+from nacc.ops import gates
+from nacc.ops.gates import Gate
 from nacc.transform.algebra import Algebra, Argument, Uniform
 from nacc.transform.derivatives import gate_shares
 from nacc.transform.lower import Lowering
 
 ENTRY_WORDS = 3  # The slots of both operands, the scale and the shift.
+_SCALE, _SHIFT = 1, 2
 _SINGLE = builder.vector(1)
+_FUSED = Gate("fused", 3, "internal")
+_EMITTERS: dict[Gate, Callable[..., Value]] = {
+    **EMITTERS,
+    TOP: maximum,
+    _FUSED: lambda left, right, addend: left.intrinsic("fma", right, addend),
+}
+
+
+class _Share(NamedTuple):
+    """Part of an adjoint, as a product that is put off until something is added to it.
+
+    Slopes multiply the `factor`, which waits for nothing. So from one time step to the next the
+    adjoint takes just one multiply-add for each sum. A share is `late` if it is on that path.
+    """
+
+    factor: Node
+    adjoint: Node
+    late: bool = False
+
+
+class _Instance(NamedTuple):
+    """A step in one repeat: its gate on its operands, their slots, and its scale."""
+
+    gate: Node
+    reads: list[Value]
+    scale: Node
 
 
 def emit_run(name: str, pattern: Sequence[Step], *, soft: bool, backward: bool) -> Function:
@@ -28,107 +62,222 @@ def emit_run(name: str, pattern: Sequence[Step], *, soft: bool, backward: bool) 
 
 
 class _Routine:
-    """Its arguments are a range of slots, the table's offset and the adjoints' distance."""
+    """Its arguments are the first slot, the repeats, and where the table and the adjoints lie."""
 
     def __init__(self, name: str, pattern: Sequence[Step], *, soft: bool) -> None:
         self.function, self._pattern = new_routine(name), pattern
         arguments, bases, _ = self.function.parameters
-        self._first, self._stop, offset, distance = (arguments.at(at).load() for at in range(4))
+        self._first, self._repeats, offset, distance = (arguments.at(at).load() for at in range(4))
+        self._stop = self._first + self._repeats * len(pattern)
         self._values = bases.at(Base.SHARED).load(POINTER)
         self._adjoints = self._values.at(distance)
         self._table = bases.at(Base.DATA).load(POINTER).at(offset)
-        # How many gates before its own first the pattern reads.
-        self._reach = max(max(step.distances) - at for at, step in enumerate(pattern))
-        self._lowering = Lowering(Algebra(), [], soft=soft)
-        self._known: dict[Node, Value] = {self._lowering.width: self._value(WIDTH_SLOT)}
+        self._make = Algebra()
+        self._lowering = Lowering(self._make, [], soft=soft)
+        self._one, self._nothing = (self._make.uniform(number, ()) for number in (1.0, -0.0))
+        self._known: dict[Node, Value] = {
+            self._lowering.width: self._load(self._values, WIDTH_SLOT)
+        }
+        self._aliases: dict[Node, Node] = {}
         self._emit(self._lowering.curvature)
+        # The gates that pass from one repeat to the next, counted back from the next one's first.
+        sources = (at - each.distance for at, step in enumerate(pattern) for each in step.operands)
+        self._carried = sorted({at for source in sources for at in range(source, 0, len(pattern))})
+        # What is the same for every repeat is read once, from the first one's entries.
+        self._origins = {
+            (at, side): self._listed(self._first + at, side)
+            for at, step in enumerate(pattern)
+            for side, operand in enumerate(step.operands)
+            if operand.stride is not None
+        }
+        self._equal = {
+            (at, word): self._entry(self._first + at, word)
+            for at, step in enumerate(pattern)
+            for word, numbers in ((_SCALE, step.scale), (_SHIFT, step.shift))
+            if numbers is Numbers.EQUAL
+        }
 
     def forward(self) -> None:
-        earlier = [Register(self._value(self._first + back)) for back in range(-self._reach, 0)]
-        with self.function.count(self._first, self._stop, len(self._pattern)) as first:
-            values = [register.get() for register in earlier]
+        period = len(self._pattern)
+        carried = {at: Register(self._load(self._values, self._first + at)) for at in self._carried}
+        with self.function.count(0, self._repeats) as repeat:
+            first = self._first + repeat * period
+            values = {at: self._leaf(register.get()) for at, register in carried.items()}
             for at, step in enumerate(self._pattern):
-                slot = first + at
-                operands = [
-                    values[-distance] if distance else self._value(self._operand(slot, side))
-                    for side, distance in enumerate(step.distances[: step.gate.arity])
-                ]
-                value = self._emit(self._node(step, operands))
-                value = value * self._affine(slot, 1) if step.is_scaled else value
-                values.append(value + self._affine(slot, 2) if step.is_shifted else value)
-                self._values.at(slot).store(values[-1])
-            for register, value in zip(earlier, values[len(self._pattern) :], strict=True):
-                register.set(value)
+                self._instance(at, repeat, values)
+                if step.is_kept:
+                    self._values.at(first + at).store(self._emit(values[at]))
+            for at, register in carried.items():
+                register.set(self._emit(values[at + period]))
 
     def backward(self) -> None:
         """What is owed to near operands waits in registers, and the rest is added in memory."""
-        period, nothing = len(self._pattern), self.function.constant(_SINGLE, -0.0)
-        waiting = [Register(nothing) for _ in range(self._reach)]
-        with self.function.count(self._first, self._stop, period) as number:
-            first = self._first + self._stop - period - number
-            owed = [*[nothing] * period, *(register.get() for register in waiting)]
-            for at, step in reversed(list(enumerate(self._pattern))):
-                slot, distances = first + at, step.distances[: step.gate.arity]
-                reads = [
-                    slot - distance if distance else self._operand(slot, side)
-                    for side, distance in enumerate(distances)
-                ]
-                node = self._node(step, [self._value(read) for read in reads])
-                adjoint = self._adjoints.at(slot).load(_SINGLE) + owed.pop()
-                adjoint = adjoint * self._affine(slot, 1) if step.is_scaled else adjoint
-                shares = self._shares(node, adjoint)
-                for read, distance, share in zip(reads, distances, shares, strict=False):
-                    if distance:
-                        owed[-distance] += share
+        pattern, period, cycles = self._pattern, len(self._pattern), _cycles(self._pattern)
+        carried = {}
+        for at in self._carried:
+            # The gates after the run have left their shares in memory.
+            is_read = pattern[at % period].is_owed
+            factor = self._nothing if is_read else self._held(self._adjoints, self._stop + at)
+            carried[at] = [Register(self._emit(each)) for each in (factor, self._one)]
+        totals = {
+            key: Register(self._emit(self._nothing))
+            for key in self._origins
+            if pattern[key[0]].operands[key[1]].stride == 0
+        }
+        with self.function.count(0, self._repeats) as number:
+            repeat = self._repeats - 1 - number
+            first = self._first + repeat * period
+            instances = self._recall(repeat)
+            owed: dict[int, list[_Share]] = defaultdict(list)
+            for at, registers in carried.items():
+                factor, adjoint = (self._leaf(register.get()) for register in registers)
+                owed[at + period].append(_Share(factor, adjoint, bool(cycles[at % period])))
+            for at, step in reversed(list(enumerate(pattern))):
+                if step.is_owed:
+                    owed[at].append(_Share(self._held(self._adjoints, first + at), self._one))
+                gate, reads, scale = instances[at]
+                factor, adjoint, _ = self._merged(owed[at])
+                factor = self._make.times(factor, scale)
+                factors = (
+                    gate_shares(self._make, gate, factor) if isinstance(gate, Map) else [factor]
+                )
+                for side, (operand, slope) in enumerate(zip(step.operands, factors, strict=False)):
+                    source = at - operand.distance
+                    share = _Share(slope, adjoint, at in cycles[source % period])
+                    if operand.distance:
+                        owed[source].append(share)
+                    elif total := totals.get((at, side)):
+                        total.set(self._emit(self._plus(self._leaf(total.get()), share)))
                     else:
-                        self._pass_back(read, share)
-            for register, share in zip(waiting, owed, strict=True):
-                register.set(share)
-        for back, register in enumerate(waiting, -self._reach):
-            self._pass_back(self._first + back, register.get())
+                        self._pass_back(reads[side], share)
+            for at, registers in carried.items():
+                for register, part in zip(registers, self._merged(owed[at])[:2], strict=True):
+                    register.set(self._emit(part))
+        for at, registers in carried.items():
+            factor, adjoint = (self._leaf(register.get()) for register in registers)
+            self._pass_back(self._first + at, _Share(factor, adjoint))
+        for key, total in totals.items():
+            self._pass_back(self._origins[key], _Share(self._leaf(total.get()), self._one))
 
     def chain_forward(self) -> None:
-        total = Register(self._value(self._operand(self._first, 0)))
+        total = Register(self._load(self._values, self._listed(self._first, 0)))
         with self.function.count(self._first, self._stop) as slot:
-            total.set(total.get() + self._value(self._operand(slot, 1)))
+            total.set(total.get() + self._load(self._values, self._listed(slot, 1)))
         self._values.at(self._stop - 1).store(total.get())
 
     def chain_backward(self) -> None:
-        adjoint = self._adjoints.at(self._stop - 1).load(_SINGLE)
-        self._pass_back(self._operand(self._first, 0), adjoint)
+        share = _Share(self._held(self._adjoints, self._stop - 1), self._one)
+        self._pass_back(self._listed(self._first, 0), share)
         with self.function.count(self._first, self._stop) as slot:
-            self._pass_back(self._operand(slot, 1), adjoint)
+            self._pass_back(self._listed(slot, 1), share)
 
-    def _value(self, slot: Value | int) -> Value:
-        return self._values.at(slot).load(_SINGLE)
+    def _instance(self, at: int, repeat: Value, values: dict[int, Node]) -> _Instance:
+        """Adds the step's value to those before it."""
+        step, slot = self._pattern[at], self._first + repeat * len(self._pattern) + at
+        reads, operands = [], []
+        for side, (distance, stride) in enumerate(step.operands):
+            if stride is None:
+                reads.append(slot - distance if distance else self._listed(slot, side))
+            else:
+                reads.append(self._origins[at, side] + repeat * stride)
+            operands.append(
+                values[at - distance] if distance else self._held(self._values, reads[-1])
+            )
+        # The gate's own operands are opaque, so that no simplification can change its form.
+        opaque = [self._alias(operand) for operand in operands]
+        gate = value = opaque[0] if step.gate is PASS else self._lowering.gate(step.gate, *opaque)
+        if step.gate is gates.ADD:
+            value = self._sum(*operands)
+        elif step.gate is gates.SUBTRACT:
+            value = self._sum(operands[0], self._make.apply(gates.NEGATE, opaque[1]))
+        scale, shift = (
+            self._equal.get((at, word)) or self._entry(slot, word) if numbers else idle
+            for word, numbers, idle in (
+                (_SCALE, step.scale, self._one),
+                (_SHIFT, step.shift, self._nothing),
+            )
+        )
+        value = self._make.times(value, scale)
+        value = self._sum(value, shift) if step.shift else value
+        # The backward pass sees a kept product only rounded, so no sum may fuse with it.
+        values[at] = self._alias(value) if step.is_kept else value
+        return _Instance(gate, reads, scale)
 
-    def _operand(self, slot: Value, side: int) -> Value:
-        return self._table.at(slot * ENTRY_WORDS).at(side, "i32").load("i32").convert("zext", WORD)
+    def _recall(self, repeat: Value) -> list[_Instance]:
+        """The steps of a repeat, from the values that the forward pass has kept."""
+        first = self._first + repeat * len(self._pattern)
+        values = {at: self._held(self._values, first + at) for at in self._carried}
+        instances = []
+        for at, step in enumerate(self._pattern):
+            instances.append(self._instance(at, repeat, values))
+            if step.is_kept:
+                values[at] = self._held(self._values, first + at)
+                if not (step.scale or step.shift):
+                    self._aliases[instances[-1].gate] = values[at]
+        return instances
 
-    def _affine(self, slot: Value, word: int) -> Value:
-        return self._table.at(slot * ENTRY_WORDS).at(word).load(_SINGLE)
+    def _sum(self, left: Node, right: Node) -> Node:
+        for product, addend in ((left, right), (right, left)):
+            if isinstance(product, Map) and product.gate is gates.MULTIPLY:
+                return Map(_FUSED, (*product.operands, addend))
+        return self._make.apply(gates.ADD, left, right)
 
-    def _pass_back(self, slot: Value, share: Value) -> None:
-        self._adjoints.at(slot).store(self._adjoints.at(slot).load(_SINGLE) + share)
+    def _plus(self, total: Node, share: _Share) -> Node:
+        return self._sum(self._make.times(share.factor, share.adjoint), total)
+
+    def _merged(self, shares: list[_Share]) -> _Share:
+        if len(shares) < 2:
+            return shares[0] if shares else _Share(self._nothing, self._one)
+        first, *others = sorted(shares, key=lambda share: share.late)
+        total = self._alias(self._make.times(first.factor, first.adjoint))
+        for share in others:
+            total = self._plus(total, share)
+        return _Share(self._one, total)
+
+    def _pass_back(self, slot: Value, share: _Share) -> None:
+        total = self._plus(self._held(self._adjoints, slot), share)
+        self._adjoints.at(slot).store(self._emit(total))
+
+    def _load(self, area: Value, slot: Value | int) -> Value:
+        return area.at(slot).load(_SINGLE)
+
+    def _held(self, area: Value, slot: Value) -> Node:
+        return self._leaf(self._load(area, slot))
+
+    def _listed(self, slot: Value, side: int) -> Value:
+        return self._table.at(slot * ENTRY_WORDS).at(side, POSITION).load_position()
+
+    def _entry(self, slot: Value, word: int) -> Node:
+        return self._held(self._table.at(word), slot * ENTRY_WORDS)
 
     def _leaf(self, value: Value) -> Node:
         self._known[leaf := Argument(None)] = value
         return leaf
 
-    def _node(self, step: Step, operands: Sequence[Value]) -> Node:
-        leaves = [self._leaf(operand) for operand in operands]
-        return leaves[0] if step.gate is PASS else self._lowering.gate(step.gate, *leaves)
-
-    def _shares(self, node: Node, adjoint: Value) -> list[Value]:
-        if not isinstance(node, Map):
-            return [adjoint]
-        return list(map(self._emit, gate_shares(self._lowering.algebra, node, self._leaf(adjoint))))
+    def _alias(self, node: Node) -> Node:
+        self._aliases[leaf := Argument(None)] = node
+        return leaf
 
     def _emit(self, node: Node) -> Value:
+        while node in self._aliases:
+            node = self._aliases[node]
         if isinstance(node, Uniform):
             return self.function.constant(_SINGLE, node.number)
         if node not in self._known:
             assert isinstance(node, Map)
-            emitter = maximum if node.gate is TOP else EMITTERS[node.gate]
-            self._known[node] = emitter(*map(self._emit, node.operands))
+            self._known[node] = _EMITTERS[node.gate](*map(self._emit, node.operands))
         return self._known[node]
+
+
+def _cycles(pattern: Sequence[Step]) -> list[set[int]]:
+    """For each step, those that both depend on it and feed it, over the repeats."""
+    period = len(pattern)
+    feeding = [
+        {(at - each.distance) % period for each in step.operands if each.distance}
+        for at, step in enumerate(pattern)
+    ]
+    for between in range(period):
+        for steps in feeding:
+            if between in steps:
+                steps |= feeding[between]
+    return [{other for other in feeding[at] if at in feeding[other]} for at in range(period)]

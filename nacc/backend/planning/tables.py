@@ -6,15 +6,16 @@ routine. The shared area holds every gate's value and, after those, every gate's
 
 import math
 from collections.abc import Iterable
+from itertools import batched
 
 import numpy as np
 
 from nacc.backend.llvm import builder
 from nacc.backend.loops.layout import LINE, Placement, round_up
 from nacc.backend.loops.statements import VALUE_SLOT, Base
-from nacc.backend.planning.gate_list import LEAF, Collector, GateList
+from nacc.backend.planning.gate_list import LEAF, Collector, GateList, unlink_deep_chains
 from nacc.backend.planning.plan import KernelPlan, Request, RoutineCall
-from nacc.backend.planning.runs import Step, runs
+from nacc.backend.planning.runs import NEAR_PERIODS, Run, Step, runs
 from nacc.backend.planning.table_routines import ENTRY_WORDS, emit_run
 from nacc.ir.build import constant_value
 from nacc.ir.node import (
@@ -60,6 +61,8 @@ def plan_tables(program: Program, request: Request) -> KernelPlan:
     results = np.concatenate([np.ravel(value), *copies])
     listed, constants, needed = made.finish(results)
     depths = listed.depths()
+    if unlink_deep_chains(listed, depths):
+        depths = listed.depths()
     depths[results[1:]] = depths.max() + 1
     order = np.lexsort((listed.ends, listed.codes, depths))
     order = order[needed[order]]
@@ -79,10 +82,13 @@ def plan_tables(program: Program, request: Request) -> KernelPlan:
     variables, leaves = program.dimension, int(np.count_nonzero(ranked.codes == LEAF))
     fixed = np.append(constants[order[variables:leaves]], 1.0)
     table, adjoints = round_up(len(fixed)), round_up(len(order)) + LINE
-    listed_runs = runs(ranked, depths[order])
+    listed_runs = runs(ranked, depths[order], ranked.readers(slots[results] - LINE))
     names = _names(run.pattern for run in listed_runs)
     calls = [
-        (names[pattern], [start + LINE, stop + LINE, table - ENTRY_WORDS * LINE, adjoints])
+        (
+            names[pattern],
+            [start + LINE, (stop - start) // len(pattern), table - ENTRY_WORDS * LINE, adjoints],
+        )
         for pattern, start, stop in listed_runs
     ]
     result, slopes = int(slots[value]), sum(node.size for node in request.differentiated)
@@ -93,7 +99,7 @@ def plan_tables(program: Program, request: Request) -> KernelPlan:
         _copy(Base.SHARED, VALUE_SLOT, Base.SHARED, result, 1),
     ]
     backward = [
-        RoutineCall("clear", [Base.SHARED, adjoints, adjoints]),
+        *_clears(listed_runs, adjoints),
         _copy(Base.SHARED, adjoints + result, Base.DATA, len(fixed) - 1, 1),
         *(RoutineCall(f"backward_{name}", arguments) for name, arguments in reversed(calls)),
         _copy(Base.OUT, 0, Base.SHARED, adjoints + LINE, slopes),
@@ -121,6 +127,18 @@ def plan_tables(program: Program, request: Request) -> KernelPlan:
         ],
         tables=[(0, fixed), (table, entries.ravel())],
     )
+
+
+def _clears(listed_runs: Iterable[Run], adjoints: int) -> list[RoutineCall]:
+    """Zeroes the adjoints, except in runs where they all stay in registers."""
+    ends = [0]
+    for pattern, start, stop in listed_runs:
+        if not any(step.is_owed for step in pattern):
+            ends += [start + LINE, stop + LINE - NEAR_PERIODS * len(pattern)]
+    return [
+        RoutineCall("clear", [Base.SHARED, adjoints + start, stop - start])
+        for start, stop in batched([*ends, adjoints], 2, strict=True)
+    ]
 
 
 def _names(patterns: Iterable[tuple[Step, ...]]) -> dict[tuple[Step, ...], str]:
