@@ -12,11 +12,17 @@ DEFAULT_GAP = 1e-8
 
 
 class Evidence(NamedTuple):
-    """A certificate of multipliers. Its bound is taken about `anchor`, or else about x."""
+    """A certificate of multipliers. Its bound is taken about `anchor`, or else about x.
+
+    With `rows`, even none, it belongs to the program's relaxation, in which a tangent at the point
+    `tangent` stands for the other rows.
+    """
 
     slopes: Array
     multipliers: Array
     anchor: Array | None = None
+    rows: Array | None = None
+    tangent: Array | None = None
 
 
 class Goal(NamedTuple):

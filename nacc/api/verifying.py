@@ -15,6 +15,7 @@ from nacc.files.results import Record
 from nacc.floating import ieee_mode
 from nacc.ir.node import Array, Node
 from nacc.program.fingerprint import fingerprint, same_function
+from nacc.program.penalty import worst_violation
 from nacc.program.program import Program
 from nacc.solvers.contract import Options
 from nacc.solvers.validation import check_between
@@ -85,8 +86,6 @@ def _is_given(name: str, value: float | None) -> bool:
 
 
 def _false_claim(program: Program, record: Record) -> str | None:
-    from nacc.certify import worst_violation
-
     variables = program.unpack(record.x)
     for name, stored in record.variables.items():
         if name not in variables or not np.array_equal(stored, variables[name]):

@@ -12,8 +12,8 @@ from nacc.backend.kernel import compile_program
 from nacc.bounds.allowance import Allowance
 from nacc.bounds.branching.points import is_feasible
 from nacc.bounds.witnesses import Witnesses
-from nacc.certify.values import worst_violation
 from nacc.ir.node import Array, Node
+from nacc.program.penalty import worst_violation
 from nacc.program.program import Program
 from nacc.rigorous.rounding import deflate, norm_down
 

@@ -15,10 +15,11 @@ from nacc.certify.form import Certificate, MalformedError, read_certificate
 from nacc.certify.gradients import mean_gradient
 from nacc.certify.pieces import Pieces
 from nacc.certify.refusal import UndecidedError
-from nacc.certify.values import enclose_value, worst_violation
+from nacc.certify.values import enclose_value
 from nacc.floating import ieee_mode
 from nacc.ir.arrays import AnyArray
 from nacc.program import penalty
+from nacc.program.penalty import worst_violation
 from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
 from nacc.rigorous.intervals import Interval

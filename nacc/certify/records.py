@@ -10,9 +10,11 @@ import numpy as np
 from nacc.certify.check import Verdict, check_certificate
 from nacc.certify.form import MalformedError, read_point
 from nacc.certify.refusal import UndecidedError
-from nacc.certify.values import enclose_value, worst_violation
+from nacc.certify.values import enclose_value
 from nacc.claims import Evidence, Goal, claims, gap_between, infeasibility
 from nacc.files.results import Record
+from nacc.ir.node import Array
+from nacc.program.penalty import worst_violation
 from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
 
@@ -41,7 +43,7 @@ def check_record(
         if not is_bounded and goal.gap is None:
             return verdict
     try:
-        return _with_bounds(program, record, goal, verdict, search)
+        return _with_bounds(program, record, goal, verdict, threads, search)
     except MalformedError as error:
         return replace(verdict, valid=False, reason=str(error))
     except UndecidedError as error:
@@ -53,37 +55,14 @@ def _with_bounds(
     record: Record,
     goal: Goal,
     by_points: Verdict,
+    threads: int | None,
     search: Callable[[float], bool],
 ) -> Verdict:
-    from nacc.certify.multipliers.check import Findings, examine, least_violation
-    from nacc.tape.building import make_tape
-
     x, stored = read_point(program, record.x), record.lower_bound
     if not all(0 < each < math.inf for each in goal[:3]):
         raise MalformedError("delta, epsilon and the feasibility must be finite and above 0")
-    with proof_environment():
-        tape = make_tape(program)
-        least = float(tape.ranges.lower[tape.objective]) if tape else -math.inf
-    findings = Findings(math.inf)
-    if record.slopes is not None and tape:
-        multipliers = np.zeros(0) if record.multipliers is None else record.multipliers
-        evidence = Evidence(record.slopes, multipliers, record.anchor)
-        if record.status == "infeasible":
-            failure = least_violation(tape, x, evidence)
-            proven = f"proven: {infeasibility(failure)}" if failure > goal.feasibility else None
-            raise MalformedError(
-                f"x is no solution; {proven or 'that there is none is not proven'}"
-            )
-        findings = examine(tape, x, evidence, goal.delta, goal.epsilon)
-        _check_local(
-            record,
-            examine(tape, x, evidence, record.delta, record.epsilon)
-            if goal[:2] != (record.delta, record.epsilon)
-            else findings,
-        )
-    elif record.local_bound is not None:
-        raise MalformedError("the stored local_bound has no multipliers to prove it")
-    least = max(least, findings.lower_bound)
+    findings = _findings(program, record, x, goal, threads)
+    least = findings.lower_bound
     if stored is not None and not (stored <= least or (math.isfinite(stored) and search(stored))):
         raise MalformedError(f"the stored lower_bound, {stored!r}, is not proven")
     violation = min(findings.violation, by_points.violation)
@@ -106,6 +85,40 @@ def _with_bounds(
         local_bound=record.local_bound,
         local_radius=record.local_radius,
     )
+
+
+def _findings(
+    program: Program, record: Record, x: Array, goal: Goal, threads: int | None
+) -> Findings:
+    """What the record's multipliers prove, with the range of f as one more bound."""
+    # These load Numba, which a certificate of points does without.
+    from nacc.certify.multipliers.check import Findings, examine, least_violation
+    from nacc.certify.multipliers.relaxed import relaxation
+    from nacc.tape.building import make_tape
+
+    evidence = relaxed = None
+    if record.slopes is not None:
+        multipliers = np.zeros(0) if record.multipliers is None else record.multipliers
+        evidence = Evidence(record.slopes, multipliers, record.anchor, record.rows, record.tangent)
+        relaxed = None if record.rows is None else relaxation(program, evidence, threads)
+    with proof_environment():
+        tape = relaxed.tape if relaxed else make_tape(program)
+        least = float(tape.ranges.lower[tape.objective]) if tape and not relaxed else -math.inf
+    if evidence and tape and record.status == "infeasible":
+        failure = least_violation(tape, x, evidence)
+        proven = f"proven: {infeasibility(failure)}" if failure > goal.feasibility else None
+        raise MalformedError(f"x is no solution; {proven or 'that there is none is not proven'}")
+    if relaxed or not (evidence and tape):
+        if record.local_bound is not None:
+            raise MalformedError("the stored local_bound has no multipliers to prove it")
+        return Findings(math.inf, relaxed.lower_bound(evidence) if relaxed and evidence else least)
+    findings = examine(tape, x, evidence, goal.delta, goal.epsilon)
+    is_as_stored = goal[:2] == (record.delta, record.epsilon)
+    _check_local(
+        record,
+        findings if is_as_stored else examine(tape, x, evidence, record.delta, record.epsilon),
+    )
+    return findings._replace(lower_bound=max(least, findings.lower_bound))
 
 
 def _check_local(record: Record, findings: Findings) -> None:

@@ -15,18 +15,10 @@ from nacc.certify.pieces import Pieces
 from nacc.certify.refusal import UndecidedError
 from nacc.certify.ties.settle import TieCache, Ties, is_root
 from nacc.floating import ieee_mode
-from nacc.ir import build
 from nacc.ir.node import Array, Node
-from nacc.program import penalty
 from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
 from nacc.rigorous.intervals import Interval, add
-
-
-def worst_violation(program: Program) -> Node:
-    """The most by which any constraint fails, or 0."""
-    parts = build.concat([build.constant([0.0]), *penalty.violations(program)], 0)
-    return build.reduce("max", parts, (0,))
 
 
 @ieee_mode()

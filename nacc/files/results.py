@@ -27,7 +27,8 @@ _VARIABLE_PREFIX = "var/"
 _REQUIRED = ("x", "fun", "delta", "epsilon", "points", "weights", "circuit")
 _VECTORS = {
     "points": 2,
-    **dict.fromkeys(("x", "weights", "penalty_weights", "slopes", "multipliers", "anchor"), 1),
+    **dict.fromkeys(("x", "weights", "penalty_weights"), 1),
+    **dict.fromkeys(("slopes", "multipliers", "anchor", "rows", "tangent"), 1),
 }
 _TEXTS = ("circuit", "status", "message", "settings")
 
@@ -61,6 +62,8 @@ class Record:
     slopes: Array | None = None
     multipliers: Array | None = None
     anchor: Array | None = None
+    rows: Array | None = None
+    tangent: Array | None = None
     asked_gap: float | None = None
     asked_stationarity: float | None = None
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from nacc.frontend import functions
 from nacc.frontend.expression import Expression
+from nacc.ir import build
 from nacc.ir.node import Array, Data, Node
 from nacc.program.program import Memo, Program
 
@@ -16,6 +17,12 @@ def violations(program: Program) -> list[Node]:
         (functions.abs if constraint.equality else functions.relu)(constraint.excess).ravel().node
         for constraint in program.constraints
     ]
+
+
+def worst_violation(program: Program) -> Node:
+    """The most by which any constraint fails, or 0."""
+    parts = build.concat([build.constant([0.0]), *violations(program)], 0)
+    return build.reduce("max", parts, (0,))
 
 
 def penalized(program: Program, weights: Array) -> Program:

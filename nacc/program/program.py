@@ -97,7 +97,7 @@ class Program:
     def reads_long_data(self, roots: Sequence[Node]) -> bool:
         return any(map(is_long_data, self._loaded)) and bool(long_nodes(roots))
 
-    def with_all_rows[Answer, *Keys](self, function: Callable[[Program], Answer]) -> Answer:
+    def with_all_rows[Answer](self, function: Callable[[Program], Answer]) -> Answer:
         """Calls a pass that cannot share rows out: on one worker, if workers hold them."""
         if workers := self.row_workers(self.data.values()):
             answer: Answer = workers.run_each(_apply, self, [function])[0]
@@ -196,6 +196,13 @@ class Program:
                 )
         return replace(self, given=given)
 
+    def with_roots(self, output: Node, excesses: Sequence[Node] = ()) -> Program:
+        """Another objective over the same variables, and the first constraints over other nodes."""
+        constraints = tuple(map(Constraint.over, self.constraints, excesses, strict=False))
+        program = replace(self, output=output, constraints=constraints, further=(), memo=Memo())
+        vars(program)["region"] = self.region  # A worker could not compute it again.
+        return program
+
     def _region_of(self, variable: Variable) -> Region:
         lower, upper, *parameters = self.values(region_nodes(variable))
         if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
@@ -233,9 +240,7 @@ class Program:
             return first + (second - first) * generator.random(variable.shape)
 
 
-def _apply[Answer, *Keys](
-    program: Program, function: Callable[[Program], Answer], line: Line
-) -> Answer:
+def _apply[Answer](program: Program, function: Callable[[Program], Answer], line: Line) -> Answer:
     return function(program)
 
 

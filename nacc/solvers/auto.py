@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,11 +12,15 @@ from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
 from nacc.rigorous.sparse import MOST_WORK
 from nacc.solvers.contract import Monitor, Options, Solution
+from nacc.solvers.first_order import minimize_first_order
 from nacc.solvers.ledger import Ledger
+from nacc.solvers.lifting import minimize_lifted
+from nacc.solvers.long_data.method import convex_rows, minimize_by_rows
 from nacc.solvers.newton.method import Newton
 from nacc.solvers.newton.signs import Signs
-from nacc.solvers.proven import NEAR, described, goal_of, is_near
+from nacc.solvers.proven import NEAR, anchored, described, goal_of, is_near, rank
 from nacc.tape.building import make_tape
+from nacc.tape.lifting import lifted
 
 # Without convexity Newton's method may take hundreds of steps, so each must be cheaper.
 _LOCAL_WORK = 1e9
@@ -26,60 +31,88 @@ _FEW_VARIABLES = 100
 _WIDE_LAYER, _DEEPEST_KINK = 64, 12
 
 
-def minimize_first_order(program: Program, options: Options, monitor: Monitor) -> Solution:
-    """Imports only what will run, since each part loads compiled code."""
-    if program.constraints:
-        from nacc.solvers.constraints import minimize_constrained
-
-        return minimize_constrained(program, options, monitor)
-    from nacc.solvers.deterministic import minimize_program
-
-    return minimize_program(program, options, monitor)
-
-
 def minimize_newton(program: Program, options: Options, monitor: Monitor) -> Solution:
     assert options.start is not None
-    if np.array_equal(*program.region[:2]):  # There is no step to take.
+    if _is_one_point(program):
         return minimize_first_order(program, options, monitor)
+    if convex := _convex_lifting(program):
+        return minimize_lifted(minimize_newton, convex, program, options, monitor)
     signs = _signs(program)
     newton = Newton(program, signs, options.start) if signs else None
     if not newton or not newton.work < math.inf:
-        raise NaccError(
-            "this circuit is too large for Newton's method",
-            "Use the method auto.",
-        )
+        raise NaccError("this circuit is too large for Newton's method", "Use the method auto.")
     return newton.run(program, options, monitor)
 
 
 def minimize_auto(program: Program, options: Options, monitor: Monitor) -> Solution:
-    assert options.start is not None
     ledger = Ledger(options, monitor)
-    product = program.memo.get(_network_node, program)
-    signs = None if product else _signs(program)
-    second, is_doubtful = None, False
-    if signs and (newton := _affordable(program, signs, options.start)):
-        second = ledger.run(newton.run, program, 1.0 if signs.is_convex else _NEWTON_SHARE)
-        is_doubtful = newton.is_doubtful and program.dimension <= _FEW_VARIABLES
-        is_final = second.status == "certified" and not is_doubtful
-        if is_final or newton.is_infeasible or ledger.ending():
-            return ledger.close(second)
+    found = _route(program, ledger)
+    if found.status == "certified":
+        found = described(program, found, options)
+    return ledger.close(found)
+
+
+def _route(program: Program, ledger: Ledger) -> Solution:
+    if _is_one_point(program):
+        return _judged(program, ledger.run(minimize_first_order, program), ledger.options)
+    if convex := _convex_lifting(program):
+        found = ledger.run(partial(minimize_lifted, minimize_auto, convex), program)
+        if found.status != "stalled" or ledger.ending():
+            return found
+        descended = ledger.run(minimize_first_order, program, start=found.x)
+        return _judged(program, _better(descended, found, ledger.options), ledger.options)
+    if network := program.memo.get(_network_node, program):
+        return replace(ledger.run(minimize_first_order, program), nonconvex=network.place)
+    if terms := convex_rows(program):
+        found = _judged(
+            program, minimize_by_rows(terms, minimize_first_order, ledger), ledger.options
+        )
+        is_settled = found.status == "certified" and found.lower_bound is not None
+        if is_settled or found.status not in ("certified", "stalled") or ledger.ending():
+            return found
+        signs = _signs(program)
+        found = _polished(program, signs, found, ledger) if signs else found
+    elif signs := _signs(program):
+        found = _newton_first(program, signs, ledger)
+    else:
+        found = ledger.run(minimize_first_order, program)
+    return _judged(program, _with_range(found, signs) if signs else found, ledger.options)
+
+
+def _newton_first(program: Program, signs: Signs, ledger: Ledger) -> Solution:
+    options = ledger.options
+    assert options.start is not None
+    if not (newton := _affordable(program, signs, options.start)):
+        return _polished(program, signs, ledger.run(minimize_first_order, program), ledger)
+    second = ledger.run(newton.run, program, 1.0 if signs.is_convex else _NEWTON_SHARE)
+    is_small = program.dimension <= _FEW_VARIABLES
+    is_doubtful = newton.is_doubtful and is_small
+    is_final = second.status == "certified" and not is_doubtful
+    if is_final or newton.is_infeasible or ledger.ending():
+        return second
+    if is_doubtful or not second.evidence:
+        first = ledger.run(minimize_first_order, program)
+        return _polished(program, signs, _better(first, second, options), ledger)
     # A checked point is near a minimum, so descent has only to prove it.
-    is_close = second and second.evidence and not is_doubtful
-    start = second.x if second and is_close else options.start
-    first = ledger.run(minimize_first_order, program, start=start)
+    first = ledger.run(minimize_first_order, program, start=second.x)
     # Descent learns the curvature on its way, which it may need for a proof.
-    if is_close and first.status == "stalled" and program.dimension <= _FEW_VARIABLES:
+    if first.status == "stalled" and is_small:
         again = ledger.run(minimize_first_order, program)
         first = again if again.status == "certified" else first
-    if second:
-        first = _better(first, second, options)
-    elif product:
-        first = replace(first, nonconvex=product.place)
-    if signs:
-        first = _finished(program, signs, first, ledger, is_tried=start is not options.start)
-    if first.status == "certified":
-        first = described(program, first, options)
-    return ledger.close(first)
+    return _better(first, second, options)
+
+
+def _polished(program: Program, signs: Signs, found: Solution, ledger: Ledger) -> Solution:
+    """Stationarity depends on units and says little of a gap, so Newton has the last word."""
+    if found.status not in ("certified", "stalled") or ledger.ending():
+        return found
+    if not (newton := _affordable(program, signs, found.x)):
+        return found
+    return _better(found, ledger.run(newton.run, program, start=found.x, warm=None), ledger.options)
+
+
+def _is_one_point(program: Program) -> bool:
+    return np.array_equal(*program.region[:2])
 
 
 def _signs(program: Program) -> Signs | None:
@@ -88,8 +121,16 @@ def _signs(program: Program) -> Signs | None:
         return Signs(tape) if tape else None
 
 
+def _convex_lifting(program: Program) -> Program | None:
+    if (relaxed := lifted(program)) is program:
+        return None
+    with proof_environment():
+        is_convex = convex_rows(relaxed) or ((signs := _signs(relaxed)) and signs.is_convex)
+    return relaxed if is_convex else None
+
+
 def _affordable(program: Program, signs: Signs, start: Array) -> Newton | None:
-    if signs.has_mixed_kinks or np.array_equal(*program.region[:2]):
+    if signs.has_mixed_kinks:
         return None
     newton = Newton(program, signs, start)
     return newton if newton.work <= (MOST_WORK if signs.is_convex else _LOCAL_WORK) else None
@@ -111,59 +152,47 @@ def _network_node(program: Program) -> Node | None:
 
 
 def _better(first: Solution, second: Solution, options: Options) -> Solution:
-    """The lower of the two, or the certified one of two at one minimum. A bound serves either."""
-
-    def rank(solution: Solution) -> tuple[float, float]:
-        allowance = NEAR * abs(solution.fun) * (solution.status == "certified")
-        return max(solution.violation, options.feasibility), solution.fun - allowance
-
-    is_tied = abs(first.fun - second.fun) <= NEAR * min(1.0, 1e-6 + abs(second.fun))
+    """The lower of a descent's result and Newton's, or the certified one of two at one minimum."""
+    apart = abs(first.fun - second.fun)
+    is_tied = apart <= NEAR * min(1.0, 1e-6 + abs(second.fun))
     is_proven = first.status == "certified" and second.status != "certified"
-    if (
-        first.status in ("interrupted", "unbounded")
-        or (is_proven and is_tied)
-        or rank(first) <= rank(second)
-    ):
-        first = replace(first, nonconvex=second.nonconvex)
-        if not second.evidence or abs(first.fun - second.fun) > NEAR * (1 + abs(second.fun)):
-            return first
-        anchor = second.x if second.evidence.anchor is None else second.evidence.anchor
-        return replace(
-            first,
-            lower_bound=None if second.lower_bound is None else min(second.lower_bound, first.fun),
-            multipliers=second.multipliers,
-            evidence=second.evidence._replace(anchor=anchor),
-        )
-    return (
-        second
-        if second.status == "certified"
-        else replace(second, status=first.status if first.status != "certified" else "stalled")
+    is_lower = rank(first, options.feasibility) <= rank(second, options.feasibility)
+    if not (is_lower or (is_proven and is_tied) or first.status in ("interrupted", "unbounded")):
+        has_own_status = "certified" in (first.status, second.status)
+        status = "stalled" if is_proven else second.status if has_own_status else first.status
+        return replace(second, status=status)
+    first = replace(first, nonconvex=second.nonconvex)
+    if not second.evidence or apart > NEAR * (1 + abs(second.fun)):
+        return first
+    return replace(
+        first,
+        lower_bound=None if second.lower_bound is None else min(second.lower_bound, first.fun),
+        multipliers=second.multipliers,
+        evidence=anchored(second),
     )
 
 
-def _finished(
-    program: Program, signs: Signs, found: Solution, ledger: Ledger, *, is_tried: bool
-) -> Solution:
-    """Stationarity depends on units and says little of a gap, so Newton has the last word."""
-    options = ledger.options
+def _with_range(found: Solution, signs: Signs) -> Solution:
+    """With the place that is not convex, and with the range of f as a bound if that is near."""
     if found.status not in ("certified", "stalled"):
         return found
-    if not is_tried and not ledger.ending() and (newton := _affordable(program, signs, found.x)):
-        found = _better(found, ledger.run(newton.run, program, start=found.x, warm=None), options)
     if not found.nonconvex and not found.evidence:
         with proof_environment():
             found = replace(found, nonconvex=signs.nonconvex)
     least = float(signs.tape.ranges.lower[signs.tape.objective])
     if found.lower_bound is None and is_near(found.fun, least, 1.0):
-        found = replace(found, lower_bound=min(least, found.fun))
+        return replace(found, lower_bound=min(least, found.fun))
+    return found
+
+
+def _judged(program: Program, found: Solution, options: Options) -> Solution:
+    """A small gap certifies a result that has stalled, and a large one overrules stationarity."""
     goal = goal_of(options)
-    if found.status == "stalled":  # Its gradient norm is no proof, but its gap may be.
+    if found.status == "stalled":
         is_met = goal.is_met(found.fun, found.lower_bound, math.inf, found.violation)
         return replace(found, status="certified") if is_met else found
-    if found.lower_bound is None or is_near(found.fun, found.lower_bound, 1.0):
-        return found
-    if goal.gap is not None or goal.asks_stationarity:
-        return found
-    return described(
-        program, replace(found, status="stalled"), options, "The gap could not be closed."
-    )
+    is_far = found.lower_bound is not None and not is_near(found.fun, found.lower_bound, 1.0)
+    if found.status == "certified" and is_far and goal.gap is None and not goal.asks_stationarity:
+        found = replace(found, status="stalled")
+        return described(program, found, options, "The gap could not be closed.")
+    return found

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -72,6 +73,24 @@ class Ledger:
         self.interrupted |= solution.status == "interrupted"
         self._checking_seconds += solution.checking_seconds
         return solution
+
+    def note(self, x: Array, fun: float) -> None:
+        """Counts and reports one iteration that belongs to no run."""
+        self.calls, self.iterations = self.calls + 1, self.iterations + 1
+        self.history.append(np.array([[self.calls, self.seconds, fun]]))
+        progress = Progress(x.copy(), fun, math.inf, self.calls, self.iterations, self.seconds)
+        if self.monitor.progress:
+            self.monitor.progress(progress)
+        self.interrupted |= bool(self.monitor.callback and self.monitor.callback(progress))
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """Counts the time within as the checker's."""
+        began = self.seconds
+        try:
+            yield
+        finally:
+            self._checking_seconds += self.seconds - began
 
     def close(self, solution: Solution, checking_seconds: float = 0.0) -> Solution:
         """The solution with the totals of all the runs."""

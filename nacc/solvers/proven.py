@@ -7,11 +7,15 @@ import numpy as np
 
 from nacc.claims import Evidence, Goal, claims
 from nacc.ir.node import Array
+from nacc.program.penalty import worst_violation
 from nacc.program.program import Program
+from nacc.rigorous.environment import proof_environment
 from nacc.solvers.contract import Options, Solution
 
 # A convex problem is not certified while its gap is over this share of its value's size.
 NEAR = 1e-6
+# The share of a gap, or of a radius, that a stored claim leaves for other machines' rounding.
+MARGIN = 1e-6
 
 
 def goal_of(options: Options) -> Goal:
@@ -23,6 +27,36 @@ def goal_of(options: Options) -> Goal:
 def is_near(fun: float, lower_bound: float, scale: float) -> bool:
     """`scale` is the objective's natural size, which stands in for 1 where it is smaller."""
     return fun - lower_bound <= NEAR * (abs(fun) + min(1.0, scale))
+
+
+def with_margin(bound: float, fun: float) -> float:
+    """A slightly weaker bound, which a machine that sums in another order will prove too."""
+    return bound - MARGIN * max(fun - bound, 0.0) - 2 * math.ulp(bound)
+
+
+def rank(solution: Solution, feasibility: float, unit: float = 0.0) -> tuple[float, float]:
+    """Lower is better. Of two values that are near, by their size or `unit`, the certified wins."""
+    allowance = NEAR * max(unit, abs(solution.fun)) if solution.status == "certified" else 0.0
+    return max(solution.violation, feasibility), solution.fun - allowance
+
+
+def anchored(solution: Solution) -> Evidence:
+    """Its evidence, in the form that proves the same bound beside any other x."""
+    evidence = solution.evidence
+    assert evidence
+    return evidence._replace(anchor=solution.x if evidence.anchor is None else evidence.anchor)
+
+
+def bare_solution(program: Program, options: Options, x: Array) -> Solution:
+    """A point with its values, and no certificate."""
+    assert options.delta is not None
+    with proof_environment():
+        fun, violation = map(float, program.values([program.output, worst_violation(program)], x))
+    return Solution(
+        *(x, fun, "stalled", "", options.delta, options.epsilon, math.inf),
+        *(np.zeros((0, len(x))), np.zeros(0), 0, 0, 0.0, np.zeros((0, 3))),
+        violation=violation,
+    )
 
 
 def shadow_prices(program: Program, evidence: Evidence | None) -> list[Array] | None:

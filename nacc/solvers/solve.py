@@ -8,6 +8,7 @@ from nacc.floating import ieee_mode
 from nacc.program.program import Program
 from nacc.solvers.contract import Monitor, Options, Solution
 from nacc.solvers.elsewhere import run_elsewhere
+from nacc.solvers.first_order import minimize_first_order
 from nacc.solvers.ledger import Ledger, Method
 from nacc.solvers.pisgd.options import chosen_options
 from nacc.solvers.starts import best_of_starts
@@ -45,7 +46,8 @@ def _method(program: Program, options: Options) -> Method:
             f"the method {options.method} has no option {next(iter(chosen))}",
             "Check its spelling. Options such as steps and batch need the method pisgd.",
         )
-    from nacc.solvers import auto
+    if options.method not in ("auto", "newton"):
+        return minimize_first_order
+    from nacc.solvers.auto import minimize_auto, minimize_newton
 
-    methods = {"auto": auto.minimize_auto, "newton": auto.minimize_newton}
-    return methods.get(options.method, auto.minimize_first_order)
+    return minimize_auto if options.method == "auto" else minimize_newton

@@ -13,11 +13,10 @@ from nacc.program.program import Program
 from nacc.solvers.contract import Monitor, Options, Solution
 from nacc.solvers.elsewhere import run_elsewhere
 from nacc.solvers.ledger import Ledger, Method
+from nacc.solvers.proven import rank
 from nacc.streaming.remote import RemoteData
 from nacc.streaming.workers import Workers
 
-# Values this close, relatively, are the same minimum, and then the certified one is the better.
-SAME_VALUE = 1e-6
 # Workers each take all of this many remote numbers to run a start alone. More stay shared out.
 SMALL_DATA = 1 << 24
 # So many starts are queued for each thread, which keeps it busy when they differ in length.
@@ -37,7 +36,7 @@ def best_of_starts(
     best, winner = next(solutions), 0
     values = [best.fun]
     while best.status != "unbounded" and (solution := next(solutions, None)):
-        if _rank(solution, options.feasibility) < _rank(best, options.feasibility):
+        if rank(solution, options.feasibility, 1.0) < rank(best, options.feasibility, 1.0):
             best, winner = solution, len(values)
         values.append(solution.fun)
     tried = f"{len(values)}" + (f" (of {options.starts})" if len(values) < options.starts else "")
@@ -51,11 +50,6 @@ def best_of_starts(
 
 def _remote_size(program: Program) -> int:
     return sum(node.size for node in ordered(program.roots) if isinstance(node, RemoteData))
-
-
-def _rank(solution: Solution, feasibility: float) -> tuple[float, float]:
-    allowance = SAME_VALUE * max(1.0, abs(solution.fun)) if solution.status == "certified" else 0.0
-    return max(solution.violation, feasibility), solution.fun - allowance
 
 
 def _in_turn(method: Method, program: Program, ledger: Ledger, count: int) -> Iterator[Solution]:

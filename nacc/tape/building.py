@@ -53,7 +53,7 @@ def make_tape(program: Program, most_edges: float = MOST_EDGES) -> Tape | None:
     """None if it would be too large. Data that are small enough are gathered, wherever they lie."""
     builder = _Builder(program)
     steps = builder.steps()
-    if sum(_edges(step.node) for step in steps) > most_edges:
+    if sum(edge_count(step.node) for step in steps) > most_edges:
         return None
     builder.load([each for step in steps for each in step.operands if not each.varies])
     for step in sorted(steps, key=lambda step: step.order):
@@ -61,7 +61,8 @@ def make_tape(program: Program, most_edges: float = MOST_EDGES) -> Tape | None:
     return builder.finish()
 
 
-def _edges(node: Node) -> int:
+def edge_count(node: Node) -> int:
+    """About how many edges it takes."""
     if isinstance(node, Contract):
         return math.prod(node.work_shape) * (3 if node.is_product else 1)
     return sum(each.size for each in node.operands) if isinstance(node, Map | Reduce) else 0

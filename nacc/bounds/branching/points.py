@@ -3,9 +3,10 @@
 import numpy as np
 
 from nacc.bounds.intervals.ranges import Ranges
-from nacc.certify.values import enclose_value, worst_violation
+from nacc.certify.values import enclose_value
 from nacc.errors import NaccError
 from nacc.ir.node import Array
+from nacc.program.penalty import worst_violation
 from nacc.program.program import Program
 
 

@@ -9,6 +9,7 @@ from nacc.certify.multipliers.closure import Closure, closures
 from nacc.certify.multipliers.expansion import Expansion, total
 from nacc.certify.multipliers.quadratic import Quadratic, is_in_form, prove_quadratic
 from nacc.certify.multipliers.remainders import Remainder, Rows, remainder
+from nacc.certify.refusal import UndecidedError
 from nacc.rigorous.intervals import Interval, outward
 from nacc.rigorous.rounding import inflate, round_down
 
@@ -46,6 +47,15 @@ def global_bound(expansion: Expansion) -> GlobalBound:
         if not quadratic:
             return GlobalBound(-math.inf, concave if other is None else other)
     return _Proof(expansion, terms, quadratic).best(cost)
+
+
+def tangent_cost(expansion: Expansion) -> float:
+    """The most by which the Lagrangian falls below its tangent over the box."""
+    terms = [remainder(expansion, family) for family in expansion.tape.families]
+    concave, cost = _survey(expansion, terms)
+    if concave is not None:
+        raise UndecidedError("has a term over the rows that is not proven convex")
+    return cost
 
 
 def _survey(expansion: Expansion, terms: list[Remainder]) -> tuple[int | None, float]:

@@ -34,7 +34,7 @@ class Findings(NamedTuple):
 
 def examine(tape: Tape, x: Array, evidence: Evidence, delta: float, epsilon: float) -> Findings:
     """Raises MalformedError or UndecidedError if the evidence cannot be used at all."""
-    slopes, multipliers, anchor = _checked(tape, evidence)
+    slopes, multipliers, anchor, *_ = checked(tape, evidence)
     with proof_environment():
         expansion = Expansion(tape, x, slopes, multipliers)
         local = local_bound(expansion, delta, epsilon)
@@ -57,15 +57,18 @@ def examine(tape: Tape, x: Array, evidence: Evidence, delta: float, epsilon: flo
 
 def least_violation(tape: Tape, x: Array, evidence: Evidence) -> float:
     """At every point of the box, some constraint fails by at least this much."""
-    slopes, multipliers, anchor = _checked(tape, evidence)
+    slopes, multipliers, anchor, *_ = checked(tape, evidence)
     with proof_environment():
-        expansion = Expansion(tape, x if anchor is None else anchor, slopes, multipliers, 0.0)
+        anchor = x if anchor is None else anchor
+        if len(anchor) != tape.dimension:
+            raise MalformedError("the certificate of a relaxation needs an anchor")
+        expansion = Expansion(tape, anchor, slopes, multipliers, 0.0)
         bound = global_bound(expansion)
         weight = total([total(np.abs(multipliers)), bound.shift])
         return max(0.0, bound.value / weight * (1 - 1e-15)) if bound.value > 0 else 0.0
 
 
-def _checked(tape: Tape, evidence: Evidence) -> Evidence:
+def checked(tape: Tape, evidence: Evidence) -> Evidence:
     evidence = read_evidence(evidence, len(tape.kink_edges), len(tape.constraints), tape.dimension)
     if (evidence.multipliers[~tape.is_equality] < 0).any():
         raise MalformedError("the multiplier of an inequality must not be negative")

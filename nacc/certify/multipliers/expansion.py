@@ -7,23 +7,36 @@ import numpy as np
 from nacc.certify.refusal import UndecidedError
 from nacc.ir.node import Array
 from nacc.rigorous.intervals import Interval, add, point
-from nacc.rigorous.rounding import deflate, inflate, round_down, round_up, sum_error
+from nacc.rigorous.rounding import deflate, inflate, norm_up, round_down, round_up, sum_error
 from nacc.tape.curves import Curve
 from nacc.tape.table import Tape, taken
 
 
 class Expansion:
-    """`weight` is that of the objective. Only kinks take the given slopes."""
+    """Only kinks take the given slopes, or with None their own at x.
+
+    `weight` is that of the objective. All that follows holds with t . (y - x) added to it, for any
+    t within `tilt`.
+    """
 
     def __init__(
-        self, tape: Tape, x: Array, slopes: Array, multipliers: Array, weight: float = 1.0
+        self,
+        tape: Tape,
+        x: Array,
+        slopes: Array | None,
+        multipliers: Array,
+        weight: float = 1.0,
+        tilt: Array | float = 0.0,
     ) -> None:
-        self.tape, self.x, self.multipliers, self.weight = tape, x, multipliers, weight
+        self.tape, self.x, self.multipliers = tape, x, multipliers
+        self.weight, self.tilt = weight, tilt
         self.values = tape.enclose(point(x))
         if not np.isfinite(self.values.upper - self.values.lower).all():
             raise UndecidedError("has a value that is not proven finite")
         self.slopes = least, most = tape.slopes(self.values)
-        least[tape.kink_edges] = most[tape.kink_edges] = slopes
+        least[tape.kink_edges] = most[tape.kink_edges] = (
+            self._own_slopes() if slopes is None else slopes
+        )
         for family in tape.families:
             if family.rule == "max":
                 shares, count = least[family.edges], family.edges.shape[1]
@@ -43,8 +56,22 @@ class Expansion:
         self.excesses = taken(self.values, tape.constraints)
         self.objective = taken(self.values, tape.objective)
 
+    def _own_slopes(self) -> Array:
+        slopes = [np.zeros(0)]
+        for family in (each for each in self.tape.families if each.is_kink):
+            operands = self.values.upper[family.operands]
+            if family.rule == "max":
+                own = operands.argmax(1)[:, None] == np.arange(operands.shape[1])
+            else:
+                # Just inside the unit ball, by more than the check of that rounds.
+                own = operands / inflate(norm_up(operands, 1), 2 * operands.shape[1] + 16)[:, None]
+            slopes.append(own.ravel())
+        return np.concatenate(slopes)
+
     def seeds(self) -> Interval:
-        return self.tape.seeds(self.weight, point(self.multipliers))
+        seeds = self.tape.seeds(self.weight, point(self.multipliers))
+        seeds.lower[: len(self.x)], seeds.upper[: len(self.x)] = 0.0 - self.tilt, self.tilt
+        return seeds
 
     @property
     def violations(self) -> Any:
