@@ -1,7 +1,9 @@
 """What a result must prove to be certified, its evidence, and its claims in words."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from nacc.ir.node import Array
 from nacc.reports.numbers import at_least, at_most
@@ -21,7 +23,7 @@ class Evidence(NamedTuple):
     slopes: Array
     multipliers: Array
     anchor: Array | None = None
-    rows: Array | None = None
+    rows: NDArray[Any] | None = None
     tangent: Array | None = None
 
 

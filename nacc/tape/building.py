@@ -9,11 +9,24 @@ import numpy as np
 
 from nacc.errors import Place
 from nacc.ir.arrays import AnyArray, merge_last, rearrange
-from nacc.ir.node import Array, Concat, Contract, Gather, Map, Node, Reduce, Variable, View
+from nacc.ir.node import (
+    Array,
+    Concat,
+    Contract,
+    Gather,
+    Map,
+    Node,
+    Reduce,
+    Variable,
+    View,
+    circuit_nodes,
+    next_serial,
+)
 from nacc.ops import gates
 from nacc.program.program import Program
 from nacc.tape import forms, sweeps
 from nacc.tape.curves import Curve, curve
+from nacc.tape.piecewise import convex_form
 from nacc.tape.table import Family, Indices, Rule, Table, Tape
 
 # A tape and the work on it take about 100 bytes for each edge.
@@ -73,6 +86,8 @@ class _Builder:
         self.program, self.one = program, program.dimension
         self.size = self.one + 2
         self.edges = 0
+        self.has_kinks = any(node.kind == "kink" for node in circuit_nodes(program.roots))
+        self.first_own = next_serial()  # Later nodes come from rewrites, and are not read again.
         self.values: dict[Node, Array] = {}
         self.aliases: dict[Node, Node] = {}
         self.slots: dict[Node, AnyArray] = {
@@ -106,7 +121,10 @@ class _Builder:
         return steps
 
     def _step(self, node: Node, place: Place | None) -> Step:
-        if equal := forms.rewritten(node, self.value):
+        equal = forms.rewritten(node, self.value)
+        if not equal and self.has_kinks and isinstance(node, Map) and node.serial < self.first_own:
+            equal = convex_form(node, self.value)
+        if equal:
             self.aliases[node] = equal
             return Step(node, (equal,), None, place)
         if node.is_linear:

@@ -1,16 +1,16 @@
 """Copies a graph with changes, and keeps the marks that tell the tape what is convex."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from nacc.ir.node import Named, Node
 
 
 def depth_first[Key](
-    roots: Iterable[Key], needs: Callable[[Key], Sequence[Key]]
+    roots: Sequence[Key], needs: Callable[[Key], Sequence[Key]]
 ) -> dict[Key, Sequence[Key]]:
     """Each key after those that it needs, in an order that depends on the function alone."""
     found: dict[Key, Sequence[Key]] = {}
-    pending: list[tuple[Key, Sequence[Key] | None]] = [(root, None) for root in roots][::-1]
+    pending: list[tuple[Key, Sequence[Key] | None]] = [(root, None) for root in reversed(roots)]
     while pending:
         key, needed = pending.pop()
         if needed is not None:

@@ -102,6 +102,8 @@ def enclose_forward(table: Any, weights: Any, lower: Any, upper: Any, begin: int
                 weight, a, b = weights[edge], lower[sources[edge]], upper[sources[edge]]
                 low, low_lost = _add(low, low_lost, _least(weight, weight, a, b))
                 high, high_lost = _add(high, high_lost, _least(weight, weight, -b, -a))
+                if max(low, high) == -math.inf:  # As over an open box.
+                    break
             lower[slot], upper[slot] = _settled(low, low_lost), -_settled(high, high_lost)
         elif kind == MAXIMUM:
             low = high = -math.inf

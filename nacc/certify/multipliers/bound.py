@@ -1,5 +1,6 @@
 """The bound over the whole box, where every remainder is convex."""
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from nacc.certify.multipliers.closure import Closure, closures
 from nacc.certify.multipliers.expansion import Expansion, total
+from nacc.certify.multipliers.flat import pinned
 from nacc.certify.multipliers.quadratic import Quadratic, is_in_form, prove_quadratic
 from nacc.certify.multipliers.remainders import Remainder, Rows, remainder
 from nacc.certify.refusal import UndecidedError
@@ -46,7 +48,13 @@ def global_bound(expansion: Expansion) -> GlobalBound:
             quadratic = prove_quadratic(tape, expansion.adjoints, expansion.x)
         if not quadratic:
             return GlobalBound(-math.inf, concave if other is None else other)
-    return _Proof(expansion, terms, quadratic).best(cost)
+    proof = _Proof(expansion, terms, quadratic)
+    bound = proof.best(cost)
+    if bound.value == -math.inf and (narrower := pinned(expansion, *proof.rows(1.0)[:2])):
+        expansion = copy.copy(expansion)
+        expansion.tape = narrower
+        return global_bound(expansion)
+    return bound
 
 
 def tangent_cost(expansion: Expansion) -> float:
@@ -89,7 +97,7 @@ class _Proof:
         for growth in _GROWTHS if is_curved else _GROWTHS[:1]:
             if least <= _ACCEPTABLE * budget * growth or not budget < math.inf:
                 break
-            rows = self._rows(growth * budget / count)
+            rows = self.rows(growth * budget / count)
             for closure in closures(expansion, rows, growth * budget / count):
                 shifts = total(closure.loads[: len(slack)])
                 least, shift = min((least, shift), (self._cost(rows, closure), shifts))
@@ -98,7 +106,7 @@ class _Proof:
         least = total([least, self.quadratic.cost if self.quadratic else 0.0])
         return GlobalBound(float(round_down(value - least)), None, shift)
 
-    def _rows(self, budget: float) -> Rows:
+    def rows(self, budget: float) -> Rows:
         expansion, tape = self.expansion, self.expansion.tape
         is_free = tape.is_equality & tape.is_affine[tape.constraints]
         room = np.where(is_free, np.inf, np.abs(expansion.multipliers))

@@ -1,4 +1,4 @@
-"""The default method: descend while that pays, then certify; and work harder if that fails."""
+"""The method `bfgs`: descend while that pays, then certify; and work harder if that fails."""
 
 import itertools
 import math
@@ -11,7 +11,6 @@ from nacc.solvers.deterministic.goldstein import minimize_goldstein
 from nacc.solvers.deterministic.loops.problem import FINISHED, FULL, ROUNDED, STUCK
 from nacc.solvers.deterministic.run import Run, Stop, diverged, length
 from nacc.solvers.deterministic.search import SLOW, Search
-from nacc.solvers.deterministic.segment import certify_on_segment
 
 # Descent leaves this much of a budget for the certificate.
 _DESCENT_SHARE = 0.8
@@ -21,7 +20,7 @@ _FAILURES, _RADIUS_CUT = 3, 8
 _PROBE_DISTANCES, _ESCAPES = (1e-3, 1e-2, 1e-1, 1.0), 10
 # These hold where no budget is given.
 _ROUNDS, _HULL_WORK, _PLAIN_CALLS = 12, 3e11, 100_000
-# A slower way to a certificate leaves a tenth of the budget for the next one.
+# The last resort leaves a tenth of the budget for one more search.
 _FALLBACK_SHARE = 0.9
 # Each effort doubles a descent's patience, which stops paying here.
 _HIGHEST_EFFORT = 4
@@ -95,9 +94,6 @@ def _certify(run: Run, descents: Descents, search: Search) -> None:
         outcome = search.attempt(effort, hasty=True)
         # At first, the likeliest reason for a slow hull is that x is not accurate enough.
         if outcome == SLOW and effort > 1:
-            with run.within(_FALLBACK_SHARE):
-                if certify_on_segment(run, descents):
-                    return
             outcome = search.attempt(effort, hasty=False)
         if outcome == FINISHED:
             return

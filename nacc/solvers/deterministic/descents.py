@@ -76,24 +76,6 @@ class Descents:
             if before - run.best_value <= self.significant_gain:
                 break
 
-    def settle(self, x: Array, linear_term: Array = _NOTHING) -> Descent | None:
-        """Descends on the softrelu variant, less `linear_term . x`, to a tiny gradient."""
-        descent = new_descent(x, _NOTHING, linear_term)
-        state = descent.state
-        state.smooth, state.target, state.norm = (
-            True,
-            self.run.epsilon / tuning.SETTLED_SHARE,
-            np.inf,
-        )
-        state.step_limit = 1 + min(
-            tuning.SETTLE_STEPS + tuning.SETTLE_STEPS_A_VARIABLE * self.size,
-            tuning.SETTLE_WORK // self.run.objective.work,
-        )
-        state.least_gain = tuning.ROUNDING_GAIN * abs(self.origin - self.run.best_value)
-        scale = tuning.SETTLE_FIRST_STEP * self.run.delta / max(length(linear_term), 1.0)
-        self.run.drive(descend, descent, new_metric(np.full(self.size, scale), self._memory))
-        return descent if state.norm <= 2 * state.target else None
-
     def _through_widths(self, x: Array, reach: float, effort: int) -> bool:
         """Follows the minimiser as the width shrinks. Says whether to polish densely."""
         run, self.path = self.run, []
@@ -273,7 +255,7 @@ class Descents:
         smooth_gain: float | None = None,
     ) -> Descent:
         """With a `smooth_gain`, it descends on the softrelu variant while steps gain that much."""
-        descent = new_descent(x, box_penalties, _NOTHING)
+        descent = new_descent(x, box_penalties)
         state = self.run.estimate = descent.state
         state.window, state.origin, state.norm = window, self.origin, np.inf
         if smooth_gain is None:

@@ -52,7 +52,4 @@ PATIENCE_A_VARIABLE, MOST_PATIENCE = 5, 120
 TOLERATED_RATIO, LARGEST_RESCALING = 30, 1e14
 # Typical slopes are the largest at so many points, this far from x relatively.
 SLOPE_PROBES, PROBE_DISTANCE = 6, 0.1
-# `settle` aims well under epsilon, within limits on its steps and work, where gains are rounding.
-SETTLED_SHARE, SETTLE_STEPS, SETTLE_STEPS_A_VARIABLE, SETTLE_WORK = 3, 1000, 60, 1e10
-ROUNDING_GAIN, SETTLE_FIRST_STEP = 1e-13, 1e-3
 SHORTEST_GRADIENT = 1e-150  # Its reciprocal can still be squared.

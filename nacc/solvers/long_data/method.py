@@ -134,6 +134,7 @@ class _Rounds:
     def _prices(self, proof: Solution) -> list[Array]:
         """A constraint costs nothing in the rows that were left out."""
         assert proof.evidence
+        assert proof.evidence.rows is not None
         prices = []
         for (node, axis), kept in zip(self.terms.excesses, proof.multipliers or (), strict=True):
             prices.append(kept if axis is None else np.zeros(node.shape))

@@ -11,7 +11,7 @@ from nacc.solvers.contract import Monitor, Options
 from nacc.solvers.deterministic import minimize_program
 from nacc.solvers.deterministic.descents import Descents
 from nacc.solvers.deterministic.loops.problem import STUCK
-from nacc.solvers.deterministic.search import SLOW, Search
+from nacc.solvers.deterministic.search import Search
 
 
 def certified(program, **options):
@@ -104,12 +104,6 @@ def test_many_faces_of_a_box():
     )
     expected = np.maximum(np.sin(np.arange(400)) - 0.1, 0)
     np.testing.assert_allclose(certified(program).x, expected, atol=1e-6)
-
-
-def test_the_segment_alone_gives_a_certificate(monkeypatch):
-    monkeypatch.setattr(Search, "attempt", lambda self, effort, hasty: SLOW)
-    solution = certified(problems.standard("mifflin2", 50).program, max_calls=20_000)
-    assert np.linalg.matrix_rank(solution.points - solution.points[0], tol=1e-13) == 1
 
 
 def test_goldstein_steps_alone_reach_a_certificate(monkeypatch):

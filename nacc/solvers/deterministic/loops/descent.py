@@ -47,9 +47,7 @@ _MOST_TRIALS = 40
 class Descent(NamedTuple):
     """`inside` is `trial` clipped to the box. `free` is 0 for a held variable, and else 1.
 
-    `compact` is a dense metric's direction, in its members' order. Either of `box_penalties` and
-    `linear_term` may be empty. With a linear_term, the function is f(x) - linear_term . (x -
-    anchor).
+    `compact` is a dense metric's direction, in its members' order. `box_penalties` may be empty.
     """
 
     state: Record
@@ -62,24 +60,18 @@ class Descent(NamedTuple):
     trial_gradient: Array
     free: Array
     box_penalties: Array
-    linear_term: Array
-    anchor: Array
 
 
-def new_descent(x: Array, box_penalties: Array, linear_term: Array) -> Descent:
-    """The caller sets `smooth`, `step_limit`, and either `target` or what `_has_paid` reads.
-
-    With a `target`, the descent goes on until the gradient is that short, though rounding hides
-    the gains in f.
-    """
+def new_descent(x: Array, box_penalties: Array) -> Descent:
+    """The caller sets `smooth`, `step_limit`, and what `_has_paid` reads."""
     state = record(
         "smooth started exact_due trials steps step_limit window next_review",
         "value norm slope length short long to_face first_value reviewed_value origin "
-        "least_gain relative_gain stage_gain target",
+        "least_gain relative_gain stage_gain",
     )
     gradient, direction, compact, trial, inside, trial_gradient = np.zeros((6, x.size))
     vectors = (gradient, direction, compact, trial, inside, trial_gradient)
-    return Descent(state, x.copy(), *vectors, np.ones(x.size), box_penalties, linear_term, x.copy())
+    return Descent(state, x.copy(), *vectors, np.ones(x.size), box_penalties)
 
 
 @entry
@@ -108,8 +100,6 @@ def descend(problem: Problem, descent: Descent, metric: Metric) -> int:
                 return SPENT
         elif state.trials > _MOST_TRIALS or _is_lost_in_rounding(state):
             return STUCK
-        if state.trials == 0 and state.norm < state.target:
-            return FINISHED
         if not -math.inf < state.slope < 0:
             return STUCK
     return PAUSED
@@ -124,9 +114,6 @@ def _try_step(problem: Problem, descent: Descent) -> tuple[float, float]:
         inside[i] = trial[i] = descent.x[i] + length * descent.direction[i]
     clip(problem, inside)
     value = evaluate(problem, descent.state.smooth, inside, gradient)
-    if descent.linear_term.size:
-        value -= dot(descent.linear_term, inside) - dot(descent.linear_term, descent.anchor)
-        add_scaled(gradient, -1.0, descent.linear_term)
     slope = dot(gradient, descent.direction)
     if problem.tally.boxed:
         for i in range(trial.size):
@@ -145,8 +132,6 @@ def _accepts(state: Record, value: float, slope: float) -> bool:
     state.trials += 1
     length, predicted = state.length, state.slope * state.length
     rise = value - state.value
-    if state.target and abs(rise) < 1e-11 * abs(value) + state.least_gain:
-        rise = 0.5 * length * (state.slope + slope)  # The slopes are the more accurate.
     if not rise <= _SUFFICIENT_DECREASE * predicted:
         state.long = length
     elif (
@@ -172,7 +157,7 @@ def _accepts(state: Record, value: float, slope: float) -> bool:
 
 @inner
 def _is_lost_in_rounding(state: Record) -> bool:
-    return bool(-state.slope * state.length < 1e-16 * abs(state.value) and not state.target)
+    return bool(-state.slope * state.length < 1e-16 * abs(state.value))
 
 
 @inner
@@ -278,7 +263,7 @@ def _has_paid(state: Record) -> bool:
     gain = state.reviewed_value - state.value
     state.reviewed_value, state.next_review = state.value, state.steps + state.window
     size = min(abs(state.value), abs(state.origin - state.value))
-    return bool(state.target) or bool(
+    return bool(
         gain > state.window * max(state.least_gain, state.relative_gain * size)
         and gain > state.stage_gain * (state.first_value - state.value)
     )
