@@ -10,7 +10,7 @@ import numpy as np
 from nacc.certify.check import Verdict, check_certificate
 from nacc.certify.form import MalformedError, read_point
 from nacc.certify.refusal import UndecidedError
-from nacc.certify.values import enclose_value
+from nacc.certify.values import enclose_value, norm_from_gap
 from nacc.claims import Evidence, Goal, claims, gap_between, infeasibility
 from nacc.files.results import Record
 from nacc.ir.node import Array
@@ -71,6 +71,8 @@ def _with_bounds(
     norm = findings.gradient_norm
     if by_points.valid or not by_points.gradient_norm <= goal.epsilon:
         norm = min(norm, by_points.gradient_norm)
+    if not goal.is_met(record.fun, stored, norm, violation):
+        norm = min(norm, norm_from_gap(program, x, stored, goal.delta))
     valid = goal.is_met(record.fun, stored, norm, violation)
     gap = gap_between(record.fun, stored)
     reason = claims(goal, record.fun, stored, norm, violation if program.constraints else None)

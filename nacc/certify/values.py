@@ -19,6 +19,7 @@ from nacc.ir.node import Array, Node
 from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
 from nacc.rigorous.intervals import Interval, add
+from nacc.rigorous.rounding import round_up
 
 
 @ieee_mode()
@@ -42,6 +43,17 @@ def enclose_value(program: Program, node: Node, x: Array, bar: float | None = No
                 exact = pieces.whole(partial(value_at, point=x, budget=budget))
                 lower, upper = max(lower, exact.lower), min(upper, exact.upper)
     return Interval(lower, upper)
+
+
+def norm_from_gap(program: Program, x: Array, lower_bound: float | None, delta: float) -> float:
+    """At least the shortest Goldstein gradient: a step against it would gain delta times it.
+
+    With constraints it is inf, since the penalty weights that the bound implies are not known.
+    """
+    if lower_bound is None or program.constraints:
+        return math.inf
+    gap = round_up(enclose_value(program, program.output, x).upper - lower_bound)
+    return float(round_up(max(gap, 0.0) / delta))
 
 
 def _enclosure(circuit: Subcircuit, x: Array) -> Interval:

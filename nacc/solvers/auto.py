@@ -18,7 +18,7 @@ from nacc.solvers.lifting import minimize_lifted
 from nacc.solvers.long_data.method import convex_rows, minimize_by_rows
 from nacc.solvers.newton.method import Newton
 from nacc.solvers.newton.signs import Signs
-from nacc.solvers.proven import NEAR, anchored, described, goal_of, is_near, rank
+from nacc.solvers.proven import NEAR, anchored, by_its_bound, described, goal_of, is_near, rank
 from nacc.tape.building import make_tape
 from nacc.tape.lifting import lifted
 
@@ -46,7 +46,7 @@ def minimize_newton(program: Program, options: Options, monitor: Monitor) -> Sol
 
 def minimize_auto(program: Program, options: Options, monitor: Monitor) -> Solution:
     ledger = Ledger(options, monitor)
-    found = _route(program, ledger)
+    found = _judged(program, _route(program, ledger), options)
     if found.status == "certified":
         found = described(program, found, options)
     return ledger.close(found)
@@ -54,29 +54,27 @@ def minimize_auto(program: Program, options: Options, monitor: Monitor) -> Solut
 
 def _route(program: Program, ledger: Ledger) -> Solution:
     if _is_one_point(program):
-        return _judged(program, ledger.run(minimize_first_order, program), ledger.options)
+        return ledger.run(minimize_first_order, program)
     if convex := _convex_lifting(program):
         found = ledger.run(partial(minimize_lifted, minimize_auto, convex), program)
-        if found.status != "stalled" or ledger.ending():
-            return found
-        descended = ledger.run(minimize_first_order, program, start=found.x)
-        return _judged(program, _better(descended, found, ledger.options), ledger.options)
+        return _descended(program, found, ledger)
     if network := program.memo.get(_network_node, program):
         return replace(ledger.run(minimize_first_order, program), nonconvex=network.place)
     if terms := convex_rows(program):
-        found = _judged(
-            program, minimize_by_rows(terms, minimize_first_order, ledger), ledger.options
-        )
-        is_settled = found.status == "certified" and found.lower_bound is not None
-        if is_settled or found.status not in ("certified", "stalled") or ledger.ending():
-            return found
-        signs = _signs(program)
-        found = _polished(program, signs, found, ledger) if signs else found
-    elif signs := _signs(program):
-        found = _newton_first(program, signs, ledger)
-    else:
-        found = ledger.run(minimize_first_order, program)
-    return _judged(program, _with_range(found, signs) if signs else found, ledger.options)
+        found = _judged(program, minimize_by_rows(terms, ledger), ledger.options)
+        if (found.status == "stalled" or found.lower_bound is None) and (signs := _signs(program)):
+            found = _with_range(_polished(program, signs, found, ledger), signs)
+        return _descended(program, found, ledger)
+    if signs := _signs(program):
+        return _with_range(_newton_first(program, signs, ledger), signs)
+    return ledger.run(minimize_first_order, program)
+
+
+def _descended(program: Program, found: Solution, ledger: Ledger) -> Solution:
+    """Seeks a certificate of points where a bound has not been enough."""
+    if found.status != "stalled" or ledger.ending():
+        return found
+    return _better(ledger.run(minimize_first_order, program, start=found.x), found, ledger.options)
 
 
 def _newton_first(program: Program, signs: Signs, ledger: Ledger) -> Solution:
@@ -187,10 +185,7 @@ def _with_range(found: Solution, signs: Signs) -> Solution:
 
 def _judged(program: Program, found: Solution, options: Options) -> Solution:
     """A small gap certifies a result that has stalled, and a large one overrules stationarity."""
-    goal = goal_of(options)
-    if found.status == "stalled":
-        is_met = goal.is_met(found.fun, found.lower_bound, math.inf, found.violation)
-        return replace(found, status="certified") if is_met else found
+    goal, found = goal_of(options), by_its_bound(program, found, options)
     is_far = found.lower_bound is not None and not is_near(found.fun, found.lower_bound, 1.0)
     if found.status == "certified" and is_far and goal.gap is None and not goal.asks_stationarity:
         found = replace(found, status="stalled")

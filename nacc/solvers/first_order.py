@@ -13,3 +13,12 @@ def minimize_first_order(program: Program, options: Options, monitor: Monitor) -
     from nacc.solvers.deterministic import minimize_program
 
     return minimize_program(program, options, monitor)
+
+
+def descend(program: Program, options: Options, monitor: Monitor) -> Solution:
+    """Seeks no certificate, unless one is asked for or rounds of penalties need it."""
+    if program.constraints or options.asks_stationarity:
+        return minimize_first_order(program, options, monitor)
+    from nacc.solvers.deterministic import minimize_program
+
+    return minimize_program(program, options, monitor, certifies=False)

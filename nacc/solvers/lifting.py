@@ -1,6 +1,5 @@
 """Minimises a convex circuit with sums of the largest in its lifted form."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,9 @@ import numpy as np
 from nacc.program.program import Program
 from nacc.solvers.contract import Monitor, Options, Progress, Solution
 from nacc.solvers.ledger import Method
-from nacc.solvers.proven import anchored, bare_solution, described, goal_of
+from nacc.solvers.proven import ENDINGS, anchored, bare_solution, by_its_bound, described
+
+_KEPT = ("status", "message", "nfev", "nit", "seconds", "history", "checking_seconds")
 
 
 def minimize_lifted(
@@ -45,11 +46,5 @@ def minimize_lifted(
         )
     if found.status not in ("certified", "stalled"):
         return solution
-    is_met = goal_of(options).is_met(
-        solution.fun, solution.lower_bound, math.inf, solution.violation
-    )
-    solution = replace(solution, status="certified" if is_met else "stalled")
-    return described(program, solution, options, "" if is_met else "The proof is not complete.")
-
-
-_KEPT = ("status", "message", "nfev", "nit", "seconds", "history", "checking_seconds")
+    solution = by_its_bound(program, replace(solution, status="stalled"), options)
+    return described(program, solution, options, ENDINGS.get(solution.status, ""))

@@ -5,17 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from nacc.certify.values import norm_from_gap
 from nacc.claims import Evidence, Goal, claims
 from nacc.ir.node import Array
 from nacc.program.penalty import worst_violation
 from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
-from nacc.solvers.contract import Options, Solution
+from nacc.solvers.contract import Options, Solution, Status
 
 # A convex problem is not certified while its gap is over this share of its value's size.
 NEAR = 1e-6
 # The share of a gap, or of a radius, that a stored claim leaves for other machines' rounding.
 MARGIN = 1e-6
+ENDINGS: dict[Status, str] = {
+    "interrupted": "The solve was interrupted.",
+    "budget": "The budget ran out.",
+    "stalled": "The proof is not complete.",
+}
 
 
 def goal_of(options: Options) -> Goal:
@@ -57,6 +63,19 @@ def bare_solution(program: Program, options: Options, x: Array) -> Solution:
         *(np.zeros((0, len(x))), np.zeros(0), 0, 0, 0.0, np.zeros((0, 3))),
         violation=violation,
     )
+
+
+def by_its_bound(program: Program, solution: Solution, options: Options) -> Solution:
+    """Certifies a stalled result if its gap is small enough, or near and proves it stationary."""
+    goal, fun, bound, norm = goal_of(options), solution.fun, solution.lower_bound, math.inf
+    if solution.status != "stalled" or bound is None:
+        return solution
+    if goal.is_met(fun, bound, norm, solution.violation):
+        return replace(solution, status="certified")
+    if is_near(fun, bound, 1.0) and fun - bound <= goal.delta * goal.epsilon:
+        norm = norm_from_gap(program, solution.x, bound, goal.delta)
+    is_met = goal.is_met(fun, bound, norm, solution.violation)
+    return replace(solution, status="certified", gradient_norm=norm) if is_met else solution
 
 
 def shadow_prices(program: Program, evidence: Evidence | None) -> list[Array] | None:

@@ -12,8 +12,14 @@ import pytest
 import nacc
 from nacc.certify.form import MalformedError
 from nacc.certify.multipliers.check import examine
+from nacc.certify.multipliers.relaxed import relaxation
+from nacc.certify.multipliers.tangent import reduction
 from nacc.certify.refusal import UndecidedError
+from nacc.solvers.contract import Monitor, Options
+from nacc.solvers.proven import anchored
+from nacc.solvers.solve import solve
 from nacc.tape.building import make_tape
+from nacc.tape.rows import row_terms
 
 COUNT = int(os.environ.get("NACC_CIRCUITS", "150"))
 # Each takes the maximum to use, so that one formula serves nacc and exact fractions.
@@ -107,3 +113,42 @@ def test_a_dip_far_away_is_not_bounded_away():
         "input x = 1\nnear = abs(x)\ndip = 5 * relu(1e6 - abs(x - 2e6))\noutput near - dip"
     ).solve()
     assert result.lower_bound is None
+
+
+def test_no_bound_from_some_rows_is_above_an_attained_value():
+    first, bounds = int(os.environ.get("NACC_FIRST_SEED", "0")), 0
+    for seed in range(first, first + COUNT // 5):
+        draws = np.random.default_rng(seed)
+        tables = draws.normal(size=(2, 3, 12)).round(draws.integers(1, 4))
+        weights = draws.uniform(-0.01, 1, 12)
+        kinds = [*draws.integers(0, 7, 2), draws.integers(0, len(TERMS))]
+
+        def losses(x, top, tables=tables, kinds=kinds):
+            u, v = (table[0] + table[1] * x[0] + table[2] * x[1] for table in tables)
+            return sum(TERMS[kind](top, u, v) for kind in kinds)
+
+        circuit = nacc.Circuit(weights @ losses(nacc.input("x", 2), nacc.max))
+        x = circuit.solve(method="newton", max_calls=80).x
+        points = x + draws.normal(size=(8, 2)) * 10 ** draws.uniform(-12, 4, (8, 1))
+        exact = np.vectorize(Fraction, otypes=[object])
+        least = min(
+            exact(weights) @ losses(exact(point), np.maximum, exact(tables))
+            for point in (x, *points)
+        )
+        terms, rows = row_terms(circuit.program, 12), np.flatnonzero(draws.random(12) < 0.7)
+        try:
+            kept, linear, _ = reduction(terms, rows, points[0], 1)
+            result = solve(terms.restricted(kept, linear), Options(method="newton"), Monitor())
+            if result.evidence and rows.size:
+                honest = anchored(result)._replace(rows=rows, tangent=points[0])
+                for evidence in (
+                    honest,
+                    corrupted(honest, draws),
+                    honest._replace(tangent=points[1]),
+                ):
+                    bound = relaxation(circuit.program, evidence, 1).lower_bound(evidence)
+                    bounds += bound > -np.inf
+                    assert bound <= least, seed
+        except MalformedError, UndecidedError:
+            continue
+    assert bounds > COUNT / 10

@@ -21,8 +21,9 @@ from nacc.tape.table import Indices, Tape, taken
 
 # A load stays within this share of its row's margin.
 _SHARE = 0.25
-# The margins of one problem span many decades. Lowering the largest helps the conditioning.
-_CAPS = (1e12, 1e8, 1e5, 1e3)
+# The margins of one problem span many decades, which squaring cannot bear. So they are capped at a
+# multiple of the gradient that they must cancel: of its mean size, or else of each variable's own.
+_MEAN_CAPS, _OWN_CAPS = (1e4, 1e8), (1e5, 1e12)
 _DENSE_ENTRIES, _SMALL_WORK, _BLAS_GAIN, _MOST_PRODUCTS, _LONGEST_ROW = 3e7, 1e8, 50, 3e8, 32
 
 
@@ -115,13 +116,9 @@ def _together(expansion: Expansion, rows: Rows, budget: float) -> Closure | None
         matrix, errors = matrix[:, is_read], errors[:, is_read]
     target = taken(add(gradient, point(-held)), free[is_read])
     margins = np.append(rows.margins, room[room > 0])
-    # Rounding leaves about UNIT of the forces on a variable, which the margins stand in for.
-    typical = target.magnitude + UNIT * np.abs(held[free[is_read]])
-    strengths = abs(matrix) @ np.where(typical > 1e-200, 1 / typical, 0.0)
-    if not any(
-        is_solvable(matrix, errors, np.fmin(margins, cap / strengths), target, _SHARE)
-        for cap in _CAPS
-    ):
+    sizes = target.magnitude + UNIT * np.abs(held[free[is_read]])
+    capped = _capped(matrix, margins, target.magnitude, sizes)
+    if not any(is_solvable(matrix, errors, each, target, _SHARE) for each in capped):
         return None
     spread = np.zeros(tape.dimension)
     spread[free] = _SHARE * room
@@ -132,6 +129,19 @@ def _together(expansion: Expansion, rows: Rows, budget: float) -> Closure | None
     return Closure(
         _SHARE * rows.margins, Interval(*(np.where(spread > 0, end, 0.0) for end in ends))
     )
+
+
+def _capped(matrix: Any, margins: Array, needed: Array, sizes: Array) -> Iterator[Array]:
+    """The margins to try, the likeliest first, and none if they could not cancel one variable's."""
+    entries = abs(matrix)
+    if (needed > _SHARE * (margins @ entries)).any():
+        return
+    units = entries.sum(0)
+    # Rounding leaves some variables far less than others, by chance alone.
+    means = sizes + units * np.mean(sizes / units) if len(units) else sizes
+    tries = [(means, cap) for cap in _MEAN_CAPS] + [(sizes, cap) for cap in _OWN_CAPS]
+    for typical, cap in reversed(tries) if _is_dense(matrix) else tries:
+        yield np.fmin(margins, cap / (entries @ np.where(typical > 1e-200, 1 / typical, 0.0)))
 
 
 def _is_dense(matrix: Any) -> bool:

@@ -16,6 +16,7 @@ from nacc.ir import build
 from nacc.ir.node import Array, Constant, Map, Node, Reduce
 from nacc.ops import gates
 from nacc.program.program import Program
+from nacc.rigorous.environment import proof_environment
 from nacc.rigorous.intervals import Interval, add, centred, point
 from nacc.rigorous.rounding import round_down
 from nacc.tape.building import make_tape
@@ -38,6 +39,7 @@ class Reduction(NamedTuple):
     doubt: Array
 
 
+@proof_environment()
 def reduction(terms: RowTerms, rows: Indices, x: Array, threads: int | None) -> Reduction:
     """Keeps the `rows`, which are in order. Raises UndecidedError unless the others are convex."""
     blocks, tangents = zip(*terms.each(partial(_split, rows, x), threads), strict=True)
@@ -66,6 +68,7 @@ def _split(rows: Indices, x: Array, terms: RowTerms, block: Block) -> tuple[Bloc
     return terms.taken(block, is_kept), tangent(terms, others, x)
 
 
+@proof_environment()
 def tangent(terms: RowTerms, block: Block, x: Array) -> Tangent:
     """That of the sums over these rows."""
     if not (terms.sums and block.rows.size):

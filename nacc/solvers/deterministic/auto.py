@@ -53,6 +53,13 @@ def minimize_auto(run: Run) -> None:
             raise
 
 
+def descend_only(run: Run) -> None:
+    """For a caller that has another proof."""
+    with run.within(_DESCENT_SHARE):
+        _descend_from_start(run, Descents(run))
+    raise Stop("stalled", "No certificate was sought.")
+
+
 def _descend_from_start(run: Run, descents: Descents) -> None:
     # The jitter takes the start off any kink, tie or stationary point.
     start = run.jittered(run.start, run.delta)

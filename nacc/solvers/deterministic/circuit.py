@@ -14,7 +14,7 @@ from nacc.ir.node import Array, Contract, Map, Node, Reduce, circuit_nodes
 from nacc.ops.gates import ABS
 from nacc.program.program import Program
 from nacc.solvers.contract import Monitor, Options, Solution
-from nacc.solvers.deterministic.auto import minimize_auto
+from nacc.solvers.deterministic.auto import descend_only, minimize_auto
 from nacc.solvers.deterministic.goldstein import minimize_goldstein
 from nacc.solvers.deterministic.objective import Objective, Proof
 from nacc.solvers.deterministic.run import Run
@@ -32,8 +32,10 @@ class _Structure(NamedTuple):
     has_products: bool
 
 
-def minimize_program(program: Program, options: Options, monitor: Monitor) -> Solution:
-    """Runs `auto` or `goldstein` on the output. Constraints are the caller's concern."""
+def minimize_program(
+    program: Program, options: Options, monitor: Monitor, *, certifies: bool = True
+) -> Solution:
+    """Runs `bfgs` or `goldstein` on the output. Constraints are the caller's concern."""
     began = time.perf_counter()
     options = resolved(program, options)
     delta, epsilon, start = options.delta, options.epsilon, options.start
@@ -62,7 +64,7 @@ def minimize_program(program: Program, options: Options, monitor: Monitor) -> So
         if not run.begin():
             raise _fault_at_start(program, start)
         if options.method != "goldstein":
-            return run.finish(minimize_auto)
+            return run.finish(minimize_auto if certifies else descend_only)
         width = program.with_all_rows(partial(_proven_width, delta=delta, epsilon=epsilon))
         return run.finish(partial(minimize_goldstein, width=width))
 

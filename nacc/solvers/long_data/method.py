@@ -14,6 +14,7 @@ import numpy as np
 from nacc.certify.multipliers.relaxed import Relaxation
 from nacc.certify.multipliers.tangent import Reduction, affine, reduction, tangent
 from nacc.certify.refusal import UndecidedError
+from nacc.claims import DEFAULT_GAP
 from nacc.errors import NaccError
 from nacc.ir import build
 from nacc.ir.node import Array, Map
@@ -22,11 +23,22 @@ from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
 from nacc.rigorous.sparse import MOST_WORK
 from nacc.solvers.contract import Monitor, Solution
-from nacc.solvers.ledger import Ledger, Method
+from nacc.solvers.first_order import descend
+from nacc.solvers.ledger import Ledger
 from nacc.solvers.long_data.choice import critical_rows, sampled_rows
 from nacc.solvers.newton.method import Newton
 from nacc.solvers.newton.signs import Signs
-from nacc.solvers.proven import NEAR, anchored, bare_solution, goal_of, rank, with_margin
+from nacc.solvers.proven import (
+    ENDINGS,
+    NEAR,
+    anchored,
+    bare_solution,
+    by_its_bound,
+    described,
+    goal_of,
+    rank,
+    with_margin,
+)
 from nacc.tape.building import make_tape
 from nacc.tape.rows import Block, RowTerms, row_terms
 from nacc.tape.table import Indices, Tape
@@ -40,6 +52,8 @@ _SAMPLES_IN_LONG_DATA = 12
 _MOST_ROUNDS, _IDLE_ROUNDS, _MOST_HALVINGS = 30, 3, 8
 # A round that gains nothing keeps this many times more rows in the next.
 _GROWTH = 4
+# The share of the allowed gap that a round's own solve may leave.
+_GAP_SHARE = 0.5
 
 
 def convex_rows(program: Program) -> RowTerms | None:
@@ -61,12 +75,12 @@ def _sample_size(program: Program) -> int:
     return max(_LEAST_SAMPLE, _SAMPLE_PER_VARIABLE * program.dimension)
 
 
-def minimize_by_rows(terms: RowTerms, descend: Method, ledger: Ledger) -> Solution:
+def minimize_by_rows(terms: RowTerms, ledger: Ledger) -> Solution:
     """Descent comes first where there are sums, since it is far cheaper than a round."""
-    program, options, goal = terms.program, ledger.options, goal_of(ledger.options)
+    program, options = terms.program, ledger.options
     assert options.start is not None
     descended = ledger.run(descend, program) if terms.sums else None
-    if descended and (descended.status == "unbounded" or ledger.ending()):
+    if descended and descended.status in ("unbounded", "interrupted"):
         return descended
     rounds = _Rounds(terms, ledger, descended.x if descended else options.start)
     start = rounds.best
@@ -76,11 +90,15 @@ def minimize_by_rows(terms: RowTerms, descend: Method, ledger: Ledger) -> Soluti
     if rounds.refutation:
         message, evidence = rounds.refutation.message, rounds.refutation.evidence
         return replace(best, status="infeasible", message=message, evidence=evidence)
-    if rounds.is_closed and not goal.asks_stationarity:
-        return rounds.bounded(replace(best, status="certified"))
-    if descended and start.fun - best.fun <= NEAR * abs(best.fun):
+    if (proven := by_its_bound(program, rounds.bounded(best), options)).status == "certified":
+        return proven
+    is_stationary = descended and descended.status == "certified"
+    if descended and is_stationary and start.fun - best.fun <= NEAR * abs(best.fun):
         return rounds.bounded(descended)
-    return rounds.bounded(best if ledger.ending() else ledger.run(descend, program, start=best.x))
+    status = ledger.ending() or "stalled"
+    return described(
+        program, rounds.bounded(replace(best, status=status)), options, ENDINGS[status]
+    )
 
 
 class _Rounds:
@@ -110,16 +128,18 @@ class _Rounds:
         count = max(_LEAST_CRITICAL, _CRITICAL_PER_VARIABLE * self.terms.program.dimension)
         rows, probe, idle = self.sample, self.best.x, 0
         for _ in range(_MOST_ROUNDS):
+            if self.is_closed or self.refutation or idle == _IDLE_ROUNDS or self.ledger.ending():
+                return
             before, bound = self.best, self.bound
             # Rows stay once they are kept, so no round goes back to a point that one has ruled out.
             rows = np.union1d(rows, critical_rows(self.terms, probe, count, self.threads))
             probe = self._round(rows)
             self.ledger.note(self.best.x, self.best.fun)
             gain = max(before.fun - self.best.fun, self.bound - bound if self.proof else 0.0)
-            if self.best.violation >= before.violation and not gain > NEAR * abs(before.fun):
+            if self.best.violation >= before.violation and not gain > DEFAULT_GAP * abs(before.fun):
+                if self.best.fun - self.bound <= NEAR * abs(self.best.fun):
+                    return  # What is left of the gap is rounding, which more rows would not mend.
                 idle, count = idle + 1, _GROWTH * count
-            if self.is_closed or self.refutation or idle == _IDLE_ROUNDS or self.ledger.ending():
-                return
 
     def bounded(self, solution: Solution) -> Solution:
         if not (self.proof and self.proof.evidence):
@@ -145,7 +165,7 @@ class _Rounds:
     def _round(self, rows: Indices) -> Array:
         """Gives the point whose critical rows the next round needs."""
         terms, centre = self.terms, self.best
-        with self.ledger.checking(), proof_environment():
+        with self.ledger.checking():
             reduced = reduction(terms, rows, centre.x, self.threads)
         relaxed, tape = self._solved(terms.restricted(reduced.kept, reduced.linear))
         if relaxed.evidence:
@@ -178,8 +198,7 @@ class _Rounds:
         """The sample's rise above its tangent counts for all the rows, which keeps the gradient."""
         terms = self.terms
         sample = terms.taken(reduced.kept, np.isin(reduced.kept.rows, self.sample))
-        with proof_environment():
-            value, slope = tangent(terms, sample, x)
+        value, slope = tangent(terms, sample, x)
         linear = affine(terms.program, x, value, slope.lower)
         rise = Map(gates.SUBTRACT, (terms.total(terms.copy(sample)), linear))
         weight = build.constant((terms.length - len(reduced.kept.rows)) / len(self.sample))
@@ -193,12 +212,14 @@ class _Rounds:
             newton = Newton(program, Signs(tape), self.best.x)
         if not newton.work <= MOST_WORK:
             raise UndecidedError("has too many variables")
+        size = abs(self.best.fun)
         options = replace(
             self.ledger.options,
             start=self.best.x,
             warm=None,
             max_calls=None,
             time_limit=self.ledger.seconds_left,
+            gap=_GAP_SHARE * self.goal.allowed_gap(size) / (1 + size) or None,
             asks_stationarity=False,
         )
         return newton.run(program, options, Monitor(interrupt=self.ledger.monitor.interrupt)), tape
