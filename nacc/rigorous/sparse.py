@@ -6,38 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_triangular
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from nacc.factoring.ldl import MOST_WORK, plan
 from nacc.ir.node import Array
 from nacc.rigorous.intervals import Interval, centred
 from nacc.rigorous.rounding import deflate, inflate, norm_up, relative_error
 
-# The most that `factor_work` may be for a matrix to be factored.
-MOST_WORK = 1e11
 _FIRST_ALLOWANCE = 1e-13
-
-
-def factor_work(matrix: Any) -> float:
-    """About the most operations that factoring takes: those within a narrow envelope.
-
-    A minimum degree ordering does better, but its cost is known only once it has been paid.
-    """
-    size = matrix.shape[0]
-    if size**3 < 1e6:
-        return float(size**3 / 3)
-    pattern = sparse.csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
-    pattern = pattern + pattern.T + sparse.eye_array(size)
-    degrees = np.diff(pattern.indptr)
-    works = []
-    # The fullest rows go last, where each adds one entry to every column.
-    for limit in {degrees.max(), min(degrees.max(), 8 * np.median(degrees) + 16)}:
-        light = np.flatnonzero(degrees <= limit)
-        rest = pattern if len(light) == size else pattern[light][:, light]
-        position = np.argsort(reverse_cuthill_mckee(rest.tocsr(), symmetric_mode=True))
-        band = position - np.minimum.reduceat(position[rest.indices], rest.indptr[:-1])
-        heavy = size - len(light)
-        works.append(float(np.square(band + float(heavy)).sum()) + heavy**3 / 3)
-    return float(min(works))
 
 
 def gram(left: Any, left_error: Any, right: Any, right_error: Any) -> tuple[Any, Array]:
@@ -58,25 +33,21 @@ def exceeds(matrix: Any, doubt: Array, shifts: Any) -> bool:
     The diagonal should be near 1. A computed L D L' is within gamma |L| D |L'| of its matrix, where
     gamma counts the roundings in the longest row (Higham, Theorem 10.3).
     """
-    import qdldl
-
     if not (np.isfinite(matrix.data).all() and np.isfinite(doubt).all()):
         return False
-    if factor_work(matrix) > MOST_WORK:
+    shifted = sparse.csc_matrix(sparse.triu(matrix, 1) + sparse.eye_array(matrix.shape[0]))
+    shifted.sort_indices()
+    solver, allowance = plan(shifted), _FIRST_ALLOWANCE
+    if solver.work > MOST_WORK:
         return False
-    upper, allowance = sparse.triu(matrix, 1), _FIRST_ALLOWANCE
     for _ in range(2):
         diagonal = matrix.diagonal() - shifts - doubt - allowance
-        if not (diagonal > 0).all():
+        shifted.data[shifted.indptr[1:] - 1] = diagonal
+        if not ((diagonal > 0).all() and solver.factor(shifted)):
             return False
-        try:
-            shifted = sparse.csc_matrix(upper + sparse.diags_array(diagonal))
-            factor, pivots, _ = qdldl.Solver(shifted, upper=True).factors()
-        except RuntimeError:
+        if not ((pivots := solver.pivots()) > 0).all():
             return False
-        if not (pivots > 0).all():
-            return False
-        factor = abs(factor)
+        factor = abs(solver.lower())
         spread = pivots * (1 + factor.T @ np.ones(len(pivots)))
         terms = int(np.bincount(factor.indices).max(initial=0)) + 4
         lost = relative_error(terms) * (spread + factor @ spread).max()

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from nacc.errors import NaccError
+from nacc.factoring.ldl import MOST_WORK
 from nacc.ir.node import Array, Contract, Node, circuit_nodes
 from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
-from nacc.rigorous.sparse import MOST_WORK
 from nacc.solvers.contract import Monitor, Options, Solution
 from nacc.solvers.first_order import minimize_first_order
 from nacc.solvers.ledger import Ledger

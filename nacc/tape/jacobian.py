@@ -1,5 +1,7 @@
 """The derivatives of chosen differences of slots, as sparse rows."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -29,7 +31,7 @@ class Jacobian:
             np.append(table.starts, table.starts[-1] + 2 * np.arange(1, self.count + 1)),
             np.append(table.sources, np.stack([plus, minus], 1)),
         )
-        self._signs = np.tile([1.0, -1.0], self.count)
+        self._weights = np.append(np.empty(len(table.sources)), np.tile([1.0, -1.0], self.count))
         reach = np.append(np.zeros(self._size), np.ones(self.count))
         passes = np.ones(len(self._table.sources))
         cut = unknowns[table.starts[unknowns + 1] > table.starts[unknowns]]
@@ -40,37 +42,48 @@ class Jacobian:
         sweeps.reverse(self._table, passes, reach)
         self.needed = reach != 0
         self.needed[unknowns] = False
-        self._capacity = 2 * len(self._table.sources) + 64
+        self._columns, self._ends = np.full(len(reach), -1), np.zeros(len(reach) + 1, int)
+        self._columns[unknowns] = np.arange(len(unknowns))
+        self._reserve(min(2 * len(self._table.sources) + 64, MOST_ENTRIES))
+        self.width = -1
+
+    def _reserve(self, capacity: int) -> None:
+        self._indices, self._entries = np.empty(capacity, np.int32), np.empty(capacity)
 
     def compute(self, weights: Array, radii: Array | None = None) -> bool:
         """False if the rows would not fit in memory."""
-        weights = np.append(weights, self._signs)
-        radii = _NO_RADII if radii is None else np.append(radii, 0 * self._signs)
-        size = len(self.needed)
-        while self._capacity <= MOST_ENTRIES:
-            columns = np.full(size, -1)
-            columns[self._unknowns] = np.arange(len(self._unknowns))
-            self._ends, self._indices = np.zeros(size + 1, int), np.empty(self._capacity, np.int32)
-            self._entries = np.empty(self._capacity)
-            self._errors = np.zeros(self._capacity if radii.size else 0)
-            self.width: int = sweeps.compose(
+        self._weights[: len(weights)] = weights
+        radii = _NO_RADII if radii is None else np.append(radii, np.zeros(2 * self.count))
+        is_first = self.width < 0
+        while True:
+            self._errors = np.zeros(len(self._entries) if radii.size else 0)
+            places = np.full(len(self.needed) if is_first else self.width, -1)
+            self.width = sweeps.compose(
                 self._table,
-                weights,
+                self._weights,
                 radii,
-                (self.needed, columns, np.full(size, -1)),
+                (self.needed, self._columns, places),
                 (self._ends, self._indices, self._entries, self._errors),
                 (len(self._unknowns), self._longest, self._size),
             )
             if self.width >= 0:
-                self.kept = np.flatnonzero(columns >= len(self._unknowns))
-                return True
-            self._capacity *= 3
-        return False
+                break
+            if 3 * len(self._entries) > MOST_ENTRIES:
+                return False
+            self._reserve(3 * len(self._entries))
+        if is_first:
+            self.kept = np.flatnonzero(self._columns >= len(self._unknowns))
+        return True
 
     @property
     def entries(self) -> Array:
         """Those of `rows`."""
         return self._entries[self._ends[self._size] : self._ends[-1]]
+
+    @property
+    def lengths(self) -> Indices:
+        """Those of `rows`."""
+        return np.diff(self._ends[self._size :])
 
     def rows(self) -> csr_array:
         return self._matrix(self._entries)
@@ -80,14 +93,24 @@ class Jacobian:
 
     def equations(self) -> csr_array:
         """For each kept slot, its derivative by the earlier unknowns, less its own unknown."""
+        at, ends = self._equation_places
+        indices = self._indices[at]
+        indices[ends[1:] - 1] = np.arange(len(self._unknowns), self.width)
+        return csr_array((self.equation_entries(), indices, ends), (len(self.kept), self.width))
+
+    def equation_entries(self) -> Array:
+        at, ends = self._equation_places
+        entries = self._entries[at]
+        entries[ends[1:] - 1] = -1.0
+        return entries
+
+    @cached_property
+    def _equation_places(self) -> tuple[Indices, Indices]:
         lengths = self._ends[self.kept + 1] - self._ends[self.kept] + 1
         ends = np.append(0, np.cumsum(lengths))
         at = np.arange(ends[-1]) + np.repeat(self._ends[self.kept] - ends[:-1], lengths)
         at[ends[1:] - 1] = 0
-        indices, entries = self._indices[at], self._entries[at]
-        indices[ends[1:] - 1] = np.arange(len(self._unknowns), self.width)
-        entries[ends[1:] - 1] = -1.0
-        return csr_array((entries, indices, ends), (len(self.kept), self.width))
+        return at, ends
 
     def _matrix(self, entries: Array) -> csr_array:
         ends = self._ends[self._size :]

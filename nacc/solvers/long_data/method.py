@@ -16,12 +16,12 @@ from nacc.certify.multipliers.tangent import Reduction, affine, reduction, tange
 from nacc.certify.refusal import UndecidedError
 from nacc.claims import DEFAULT_GAP
 from nacc.errors import NaccError
+from nacc.factoring.ldl import MOST_WORK
 from nacc.ir import build
 from nacc.ir.node import Array, Map
 from nacc.ops import gates
 from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
-from nacc.rigorous.sparse import MOST_WORK
 from nacc.solvers.contract import Monitor, Solution
 from nacc.solvers.first_order import descend
 from nacc.solvers.ledger import Ledger

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from nacc.ir.node import Array
+from nacc.solvers.newton import smooth
 from nacc.tape.curves import Curve
 from nacc.tape.table import Family, Indices, Mask
 
@@ -62,13 +63,16 @@ class Smooth(Curvature):
     def __init__(self, family: Family, zero: int) -> None:
         super().__init__(family, zero)
         assert isinstance(family.rule, Curve)
-        self.curve = family.rule
+        self.curve, self.code = family.rule, smooth.code(family.rule)
         self._pair_all()
 
     def differentiate(self, values: Array, weights: Array) -> None:
-        weights[self.family.edges] = self.curve.derivative(values[self.family.operands], 1)
+        if self.code is None:
+            weights[self.family.edges] = self.curve.derivative(values[self.family.operands], 1)
 
     def weights(self, values: Array, slopes: Array, adjoints: Array) -> Any:
+        if self.code is not None:
+            return smooth.bends(self.code, self.family, values, adjoints)
         hessians = self.curve.derivative(values[self.family.operands], 2)
         return (adjoints[self.family.slots, None] * hessians).ravel()
 

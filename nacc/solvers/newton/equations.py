@@ -16,11 +16,19 @@ from nacc.tape.jacobian import NO_LIMIT, Jacobian
 # A slot that reads more unknowns than this is kept as one of them.
 _LONGEST_ROW = 24
 # Under this work dense algebra is chosen unseen, and over these entries it would not fit.
-_SMALL_WORK, _DENSE_ENTRIES = 2e7, 4e7
+_SMALL_WORK, _DENSE_ENTRIES = 2e6, 4e7
+# In sparse operations: what a product in the Hessian costs, and a sparse step beyond a dense one.
+_PRODUCT_WORK, _SPARSE_OVERHEAD = 4, 5e4
 # In natural units: proximal terms on the unknowns and the multipliers, and the factor's guard.
 _PRIMAL, _DUAL, _GUARD = 1e-14, 1e-12, 1e-9
-_SOFT_DUAL, _BALANCINGS, _OUTGROWN = 1e-4, 4, 30
-_LEAST_SHIFT, _FIRST_SHIFT, _LARGEST_SHIFT, _MANY_UNKNOWNS = 1e-6, 1e-4, 1e25, 100
+# The most that the proximal term on a multiplier may be softened to.
+_SOFT_DUAL = 1e-4
+# Rounds that even out the sizes of a convex program's columns, and when a size is out of date.
+_BALANCINGS, _OUTGROWN = 4, 30
+# Shifts of the Hessian, in natural units: beside its convex part, the first tried, and the last.
+_LEAST_SHIFT, _FIRST_SHIFT, _LARGEST_SHIFT = 1e-6, 1e-4, 1e25
+# With more unknowns, the concave terms are left out before the whole is shifted.
+_MANY_UNKNOWNS = 100
 
 
 class Equations:
@@ -33,14 +41,22 @@ class Equations:
         dense_work = len(model.left) * len(model.unknowns) ** 2 + size**3 / 3
         fits = max(len(model.plus), len(model.left), size) * size <= _DENSE_ENTRIES
         is_sparse = not (fits and dense_work <= _SMALL_WORK) and self._compose(point, _LONGEST_ROW)
+        rival = dense_work / DENSE_GAIN if fits else math.inf
+        assembly = self._assembly_work() if is_sparse else 0.0
         # With as many long rows as unknowns, the factor would be dense anyway.
-        if is_sparse and not (fits and len(self.jacobian.kept) >= len(model.unknowns)):
+        is_sparse = is_sparse and not (fits and len(self.jacobian.kept) >= len(model.unknowns))
+        if is_sparse and assembly < rival:
             self.system = SparseSystem(model, self.jacobian.rows(), self.jacobian.equations())
             self.work = self.system.work
-        if fits and dense_work / DENSE_GAIN < self.work and self._compose(point, NO_LIMIT):
+        if rival < self.work + assembly and self._compose(point, NO_LIMIT):
             self.system = DenseSystem(model, self.jacobian.rows())
             self.work = dense_work / DENSE_GAIN
         self.shift, self.sizes, self.row_sizes = 0.0, np.zeros(1), np.zeros(1)
+
+    def _assembly_work(self) -> float:
+        lengths = self.jacobian.lengths.astype(float)
+        products = float(lengths[self.model.left] @ lengths[self.model.right])
+        return _PRODUCT_WORK * products / 2 + _SPARSE_OVERHEAD
 
     def _compose(self, point: Point, longest: int) -> bool:
         model = self.model
@@ -98,12 +114,13 @@ class Equations:
             units = np.append(self.metric, -self.compliance[border])
             self._guards = _GUARD * units * bool(border.size)
             self.system.scales = np.abs(units) ** -0.5
+        self.soften()
 
-    def soften(self, wanted: Array | float) -> None:
+    def soften(self, wanted: Array | float = 0.0) -> None:
         """Sets the proximal term on each row's multiplier, within its limits."""
         model = self.model
         compliance = self.compliance[: model.count]
-        self.slackness = np.clip(wanted, _DUAL * compliance, _SOFT_DUAL * compliance)
+        self.slackness = np.minimum(np.maximum(wanted, _DUAL * compliance), _SOFT_DUAL * compliance)
         self.slackness[model.owners[model.faces]] = 0.0
 
     def update(self, point: Point) -> None:

@@ -12,7 +12,8 @@ _TIP, _CANCELLED = 1e3, 1e-6
 
 def loose_slacks(path: Path) -> Mask:
     """Those that are larger than their duals, in natural units. A row with none is held at 0."""
-    return np.asarray(path.slacks > path.duals * path.equations.compliance[path.model.owners])
+    slacks = path.slacks
+    return np.asarray(slacks.values > slacks.duals * path.equations.compliance[path.model.owners])
 
 
 def snapped(path: Path) -> Array:

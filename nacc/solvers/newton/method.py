@@ -309,9 +309,9 @@ class Newton:
             if sample.violation <= self._options.feasibility:
                 status, self._is_restored = "stalled", True
                 break
-            if path.error < 1e-6 * (path.model.costs @ path.slacks) and not signs.is_convex:
+            if path.error < 1e-6 * (path.model.costs @ path.slacks.values) and not signs.is_convex:
                 break
-            if path.error < 1e-3 * (path.model.costs @ path.slacks) and signs.is_convex:
+            if path.error < 1e-3 * (path.model.costs @ path.slacks.values) and signs.is_convex:
                 evidence = path.evidence()._replace(anchor=sample.x)
                 try:
                     least = least_violation(signs.tape, sample.x, evidence)

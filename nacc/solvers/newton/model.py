@@ -12,6 +12,7 @@ import numpy as np
 from nacc.claims import Evidence
 from nacc.ir.node import Array
 from nacc.ops.reductions import REDUCTIONS
+from nacc.solvers.newton import smooth
 from nacc.solvers.newton.curvature import Curvature, Norm, curvature, smoothed_norm
 from nacc.solvers.newton.signs import Signs
 from nacc.tape import sweeps
@@ -36,7 +37,8 @@ class Model:
         self.signs, self.weight = signs, signs.weight
         self.tape = tape = signs.tape
         self.table = tape.table._replace(kinds=tape.table.kinds.copy())
-        self.slopes = tape.weights.copy()
+        self.slopes, self._true_slopes = tape.weights.copy(), tape.weights.copy()
+        self._runs = smooth.runs(tape)
         self.free = np.flatnonzero(tape.lower < tape.upper)
         self._rows: list[tuple[Any, Any, Any]] = []
         self._slacks: list[tuple[Any, Any, Any]] = []
@@ -151,13 +153,13 @@ class Model:
 
     def lift(self, x: Array) -> Array:
         """The unknowns at which each maximum has its true value."""
-        values = self._sweep(self.tape.table, self.tape.weights.copy(), x, None)
+        values = self._sweep(self.tape.table, self._true_slopes, x, None)
         return np.take(values, self.unknowns)
 
     def outcome(self, x: Array) -> tuple[float, float]:
         """The true objective, and the most by which a constraint fails."""
         tape = self.tape
-        values = self._sweep(tape.table, tape.weights.copy(), x, None)
+        values = self._sweep(tape.table, self._true_slopes, x, None)
         excesses = values[tape.constraints]
         violations = np.where(tape.is_equality, np.abs(excesses), excesses)
         return float(values[tape.objective]), float(violations.max(initial=0.0))
@@ -170,20 +172,21 @@ class Model:
         return Point(unknowns, values, slopes, rows, float(objective))
 
     def _sweep(self, table: Any, slopes: Array, x: Array, unknowns: Array | None) -> Array:
-        values, done = np.empty(self.tape.size), 0
-        values[: self.tape.dimension], values[self.tape.zero - 1 : self.tape.zero + 1] = x, (1, 0)
+        values, zero = np.empty(self.tape.size), self.tape.zero
+        values[: zero - 1], values[zero - 1], values[zero] = x, 1.0, 0.0
         if unknowns is not None:
             values[self.unknowns] = unknowns
-        for rule, slots, _, operands in self.tape.stages:
-            sweeps.forward(table, slopes, values, done, slots[0])
+        for run in self._runs:
+            smooth.sweep(table, slopes, values, run)
+            if run.then is None:
+                break
+            rule, slots, _, operands = run.then
             if isinstance(rule, Curve):
                 values[slots] = rule.value(values[operands])
             elif rule == "norm" and unknowns is not None:
                 values[slots] = smoothed_norm(values[operands], self.widths[slots])[0]
             else:
                 values[slots] = REDUCTIONS[rule].evaluate(values[operands], (1,))
-            done = slots[-1] + 1
-        sweeps.forward(table, slopes, values, done, self.tape.size)
         return values
 
     def differentiate(self, point: Point) -> None:

@@ -5,7 +5,6 @@ it is near the path. Where rows bend, a filter on the residual and the merit jud
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,23 +14,29 @@ from nacc.ir.node import Array
 from nacc.solvers.newton import start
 from nacc.solvers.newton.equations import Equations
 from nacc.solvers.newton.model import Model, Point
+from nacc.solvers.newton.search import Filter, Score
+from nacc.solvers.newton.slacks import Direction, Slacks
 from nacc.tape.table import Mask
 
 # How far inside the box and the rows the start is pushed, and the first barrier weight, in natural
 # units. It is 1 for a convex problem. Any other stays near the start that it was given.
 _LOCAL_PUSH, _WARM_PUSH = 0.01, 1e-5
-_MOST_ENLARGEMENTS, _SHORT_STEP, _FAIR_STEP = 4, 0.03, 1 / 3
-_TO_BOUNDARY, _ARMIJO, _MARGIN, _NOISE = 0.995, 1e-4, 1e-5, 1e-14
-_ROUNDING, _BALANCED, _SOFTENING = 1e-15, 1e-2, 1e5
+# A first step under this length shows a start that is too small, which is enlarged so many times.
+_SHORT_STEP, _MOST_ENLARGEMENTS = 0.03, 4
+# The first slacks and duals are scaled up until a step of this length is open to them.
+_FAIR_STEP = 1 / 3
+# What rounding leaves of the merit, and of the sum of the objective's terms.
+_NOISE, _ROUNDING = 1e-14, 1e-15
+# A proof needs forces under this share of the barrier weight. Rows soften this much to get there.
+_BALANCED, _SOFTENING = 1e-2, 1e5
+# For one step: halvings and second-order corrections. For the path: searches that may fail.
 _MOST_CUTS, _MOST_CORRECTIONS, _MOST_RESCUES = 25, 2, 12
-
-
-class Direction(NamedTuple):
-    unknowns: Array
-    rows: Array
-    slacks: Array
-    duals: Array
-    multipliers: Array
+# The damping, in natural units: where it starts after a hard cut or a failure, and where it ends.
+_FIRST_DAMPING, _RESCUE_DAMPING, _LEAST_DAMPING = 1e-8, 1e-2, 1e-12
+# The most that a prediction may cut the barrier weight by: if it is exact, and if rows bend.
+_EXACT_CUT, _CURVED_CUT = 1e-4, 0.02
+# Without one, the cut after a full step that ends well within the barrier's budget, and otherwise.
+_DEEP_CUT, _CUT = 0.02, 0.2
 
 
 class Path:
@@ -51,7 +56,6 @@ class Path:
         self.predicts = self.is_convex and not model.norms and bool(model.owners.size)
         self.error, self.noise, self.damping, self.rescues = math.inf, 0.0, 0.0, 0
         self.floor, self.is_soft, self._is_factored = 0.0, False, False
-        self._filter: list[tuple[float, float]] = []
 
     def begin(self, warm: Record | None) -> bool:
         """Moves inside, to a point of the same natural size as the problem."""
@@ -67,24 +71,27 @@ class Path:
         warm = warm if warm and not model.norms and start.fits(model, warm) else None
         if not self._place(warm):
             return False
-        # Steps are short where the answer is far larger than the start, which one step shows.
-        has_rows = model.constraints.size and self.is_quadratic and self.predicts and not warm
-        for _ in range(_MOST_ENLARGEMENTS if has_rows else 0):
+        if model.constraints.size and self.is_quadratic and self.predicts and not warm:
+            self._make_room()
+        return math.isfinite(self.scale)
+
+    def _make_room(self) -> None:
+        """Steps are short where the answer is far larger than the start, which one step shows."""
+        for _ in range(_MOST_ENLARGEMENTS):
             if (residuals := self._linearise()) is None:
-                break
+                return
             direction = self._direction(residuals, 0.0)
-            primal, dual = self._steps(direction, 1.0)
+            primal, dual = direction.steps(1.0)
             is_short = self.grows and primal < _SHORT_STEP
-            if is_short and equations.measure(self.point, direction.unknowns):
+            if is_short and self.equations.measure(self.point, direction.unknowns):
                 self._place(None)
                 continue
-            reach = _SHORT_STEP if self.grows else _FAIR_STEP
-            self.slacks *= 1.0 if self.grows else max(1.0, reach / primal)
-            self.duals[model.shares == 1] *= max(1.0, reach / dual)
-            self._set_multipliers()
+            slacks, reach = self.slacks, _SHORT_STEP if self.grows else _FAIR_STEP
+            slacks.values *= 1.0 if self.grows else max(1.0, reach / primal)
+            slacks.duals[self.model.shares == 1] *= max(1.0, reach / dual)
+            slacks.set_multipliers()
             self._is_factored = min(primal, dual) > reach
-            break
-        return math.isfinite(self.scale)
+            return
 
     def _place(self, warm: Record | None) -> bool:
         model, equations = self.model, self.equations
@@ -93,8 +100,7 @@ class Path:
         self._move(start.inside(model, self.point.unknowns, equations.sizes, depth))
         if not (self._is_finite(self.point) and np.isfinite(equations.sizes).all()):
             return False
-        self.multipliers = np.zeros(model.count)
-        adjoints = model.adjoints(self.point, self.multipliers)
+        adjoints = model.adjoints(self.point, np.zeros(model.count))
         self.terms = len(model.owners) + sum(norm.is_rising.sum() for norm, _ in model.norms)
         size = start.objective_size(model, equations, adjoints)
         self.scale = size or abs(self.point.objective) or 1.0
@@ -102,24 +108,25 @@ class Path:
         self.barrier = push * equations.energy
         if warm:
             found = start.resumed(model, self.point, warm, equations.compliance, self.barrier)
-            self.slacks, self.duals, self.multipliers = found
         else:
             pushes = push * equations.row_sizes[model.owners]
-            self.slacks, self.duals = start.central(model, self.point, pushes, self.barrier)
-        self._set_multipliers()
+            found = *start.central(model, self.point, pushes, self.barrier), np.zeros(model.count)
+        self.slacks: Slacks = Slacks(model, *found)
         for norm, at in model.norms:
             lengths = equations.row_sizes[at][: norm.duals.size].reshape(norm.duals.shape).max(1)
             model.widths[norm.family.slots] = lengths * np.where(norm.is_rising, push, 1e-14)
         self._narrow(adjoints)
-        self._first_residual = self._residual(self.point, self.slacks)
+        self._filter = Filter(self._score(self.point, self.slacks.values).residual)
         return True
 
     def evidence(self, dropped: Mask | None = None) -> Evidence:
         """With 0 for the duals of the `dropped` slacks."""
-        model, duals, multipliers = self.model, self.duals, self.multipliers
+        model, duals, multipliers = self.model, self.slacks.duals, self.slacks.multipliers
         if dropped is not None:
             duals = np.where(dropped, duals * 1e-300, duals)
-            multipliers = np.where(self._by_row(dropped.astype(float)) > 0, 0.0, multipliers)
+            multipliers = np.where(
+                np.bincount(model.owners, dropped, model.count), 0.0, multipliers
+            )
         return model.evidence(self.point, duals, multipliers)
 
     @property
@@ -131,7 +138,7 @@ class Path:
         point = self.point._replace(slopes=self.point.slopes.copy())
         for norm, _ in model.norms:
             point.slopes[norm.family.edges] = norm.duals
-        gradient = model.adjoints(point, self.multipliers)[model.unknowns]
+        gradient = model.adjoints(point, self.slacks.multipliers)[model.unknowns]
         forces = np.abs(gradient) * self.equations.sizes[: len(gradient)]
         return bool(forces.max(initial=0.0) <= _BALANCED * self.barrier)
 
@@ -142,189 +149,162 @@ class Path:
             self.is_soft = False
             self.equations.update(self.point)
             self._linearise()
-        forces = gaps[:count] / self._softness
+        forces = gaps[:count] / self.slacks.softness
         step: Array = self.equations.system.solve(forces, gaps[count:], 0 * self._gradient)[0]
         return step
 
     def _linearise(self) -> Array | None:
         """Factors Newton's equations, and gives the residuals of the rows."""
-        model, equations, point = self.model, self.equations, self.point
+        model, equations, point, slacks = self.model, self.equations, self.point, self.slacks
         if not self._is_factored:
-            if self.is_soft and model.norms:
-                for norm, _ in model.norms:
-                    norm.soften(point.slopes, _SOFTENING)
-                equations.update(point)
-            self._adjoints = adjoints = model.adjoints(point, self.multipliers)
+            if self.is_soft:
+                self._soften()
+            self._adjoints = adjoints = model.adjoints(point, slacks.multipliers)
             self._gradient = adjoints[model.unknowns]
-            # Stiff rows drown a flat direction in rounding. Soft ones let a step balance it too.
-            equations.soften(
-                _SOFTENING * self.barrier / np.square(self.multipliers) if self.is_soft else 0.0
-            )
-            softness = self._by_row(self.slacks / self.duals) + equations.slackness
-            self._softness = softness[: model.condensed]
-            if not equations.factor(1 / self._softness, point, adjoints, self.damping):
+            slacks.linearise(equations.slackness)
+            is_factored = equations.factor(1 / slacks.softness, point, adjoints, self.damping)
+            if self.is_soft:
+                equations.soften()
+            if not is_factored:
                 return None
         self._is_factored = False
-        return point.rows + self._by_row(model.sides * self.slacks)
+        return slacks.residuals(point.rows, slacks.values)
+
+    def _soften(self) -> None:
+        """Stiff rows drown a flat direction in rounding. Soft ones let a step balance it too."""
+        for norm, _ in self.model.norms:
+            norm.soften(self.point.slopes, _SOFTENING)
+        if self.model.norms:
+            self.equations.update(self.point)
+        self.equations.soften(_SOFTENING * self.barrier / np.square(self.slacks.multipliers))
 
     def step(self) -> bool:
         """False if no step could be taken."""
-        model, point = self.model, self.point
         if (residuals := self._linearise()) is None:
             return False
         targets = self._predicted(residuals) if self.predicts else self.barrier
         direction = self._direction(residuals, targets)
-        found: tuple[Point, Direction, float] | None
-        if self.is_quadratic or (self.is_soft and model.norms):
-            primal, dual = self._steps(direction)
-            if model.curvatures:
+        if self.is_quadratic or (self.is_soft and self.model.norms):
+            primal, dual = direction.steps()
+            if self.model.curvatures:
                 primal = dual = min(primal, dual)
-            found = self._evaluate(point.unknowns + primal * direction.unknowns), direction, primal
-        elif not (found := self._search(residuals, targets, direction)):
+            point = self._evaluate(self.point.unknowns + primal * direction.unknowns)
+        elif found := self._search(residuals, targets, direction):
+            point, direction, primal = found
+        else:
             return self._rescue()
-        if not self._is_finite(found[0]):
+        if not self._is_finite(point):
             return False
-        self._accept(*found, dual if self.is_quadratic else self._steps(found[1])[1], residuals)
+        dual = dual if self.is_quadratic else direction.steps()[1]
+        self._accept(point, direction, primal, dual, residuals)
         return True
 
     def _predicted(self, residuals: Array) -> Array | float:
         """Mehrotra's targets for the products of slacks and duals. Sets the barrier weight."""
-        affine = self._direction(residuals, 0.0)
-        primal, dual = self._steps(affine, 1.0)
-        now = float(self.slacks @ self.duals)
-        then = (self.slacks + primal * affine.slacks) @ (self.duals + dual * affine.duals)
-        least = 1e-4 if self.is_quadratic else 0.02
+        affine, slacks, duals = (
+            self._direction(residuals, 0.0),
+            self.slacks.values,
+            self.slacks.duals,
+        )
+        primal, dual = affine.steps(1.0)
+        now = float(slacks @ duals)
+        then = now + primal * (affine.slacks @ duals) + dual * (slacks @ affine.duals)
+        then += primal * dual * (affine.slacks @ affine.duals)
+        least = _EXACT_CUT if self.is_quadratic else _CURVED_CUT
         wanted = max(min(float(then) / now, 1.0) ** 3, least) * now
-        self.barrier = max(wanted, self.floor) / len(self.slacks)
+        self.barrier = max(wanted, self.floor) / len(slacks)
         if now <= 2 * self.floor:
             return self.barrier
         self._filter.clear()
+        # After a short prediction, the whole of its second-order term would mislead.
         trust = 1.0 if min(primal, dual) > 0.1 else primal * dual
         return self.barrier - trust * affine.slacks * affine.duals
 
     def _direction(self, residuals: Array, targets: Array | float) -> Direction:
-        model, count = self.model, self.model.condensed
-        lags = targets / self.duals - self.slacks
-        offsets = residuals[:count] + self._by_row(model.sides * lags)[:count]
-        unknowns, rows, equalities = self.equations.system.solve(
-            offsets / self._softness, residuals[count:], self._gradient
-        )
-        multipliers = np.append((rows[:count] + offsets) / self._softness, equalities)
-        duals = model.sides * multipliers[model.owners]
-        return Direction(
-            unknowns, rows, lags - self.slacks / self.duals * duals, duals, multipliers
-        )
-
-    def _steps(self, direction: Direction, share: float = _TO_BOUNDARY) -> tuple[float, float]:
-        primal = -(direction.slacks / self.slacks).min(initial=0.0)
-        dual = -(direction.duals / self.duals).min(initial=0.0)
-        return share / max(primal, share), share / max(dual, share)
+        return self.slacks.direction(self.equations.system, self._gradient, residuals, targets)
 
     def _search(
         self, residuals: Array, targets: Array | float, direction: Direction
     ) -> tuple[Point, Direction, float] | None:
-        model = self.model
-        residual, merit = (
-            self._residual(self.point, self.slacks),
-            self._merit(self.point, self.slacks),
-        )
-        slope = (
-            self._gradient @ direction.unknowns - self.multipliers @ direction.rows[: model.count]
-        )
-        slope += (model.costs - self.barrier / self.slacks) @ direction.slacks
-        noise = _NOISE * (abs(merit) + np.abs(self._adjoints * self.point.values).max())
-        small = 1e-4 * max(1.0, self._first_residual)
-
-        def accepts(point: Point, slacks: Array, step: float) -> bool:
-            new_residual, new_merit = (
-                self._residual(point, slacks),
-                self._merit(point, slacks) - noise,
-            )
-            if not (new_residual <= 1e8 * small and math.isfinite(new_merit)):
-                return False
-            if any(new_residual >= a and new_merit >= b for a, b in self._filter):
-                return False
-            if residual <= small and -step * slope > self.scale * residual**1.1:
-                return bool(new_merit <= merit + _ARMIJO * step * slope)
-            corner = (1 - _MARGIN) * residual, merit - _MARGIN * self.barrier * residual
-            if new_residual < corner[0] or new_merit <= corner[1]:
-                self._filter.append((max(corner[0], 1e-12), corner[1]))
-                return True
-            return False
-
-        step = self._steps(direction)[0]
+        model, slacks = self.model, self.slacks
+        old = self._score(self.point, slacks.values)
+        slope = self._gradient @ direction.unknowns
+        slope -= slacks.multipliers @ direction.rows[: model.count]
+        slope += (model.costs - self.barrier / slacks.values) @ direction.slacks
+        noise = _NOISE * (abs(old.merit) + np.abs(self._adjoints * self.point.values).max())
+        step = direction.steps()[0]
         for cuts in range(_MOST_CUTS):
             tried, length, errors = direction, step, residuals
             for corrections in range(1 + _MOST_CORRECTIONS * (cuts == 0 and bool(model.count))):
                 if corrections:  # The rows bent away from the step, so aim it back at them.
                     tried = self._direction(errors, targets)
-                    length = self._steps(tried)[0]
+                    length = tried.steps()[0]
                 point = self._evaluate(self.point.unknowns + length * tried.unknowns)
-                slacks = self.slacks + length * tried.slacks
-                if accepts(point, slacks, step):
+                values = slacks.values + length * tried.slacks
+                new = self._score(point, values, noise)
+                if self._filter.accepts(old, new, -step * slope, self.scale, self.barrier):
                     self._damp(cuts)
                     return point, tried, length
-                if not residual <= self._residual(point, slacks) < math.inf:
+                if not old.residual <= new.residual < math.inf:
                     break
-                errors = length * errors + point.rows + self._by_row(model.sides * slacks)
+                errors = length * errors + slacks.residuals(point.rows, values)
             step /= 2
         return None
+
+    def _score(self, point: Point, slacks: Array, allowance: float = 0.0) -> Score:
+        count = self.model.count
+        if not count:
+            return Score(0.0, point.objective - allowance)
+        residuals = self.slacks.residuals(point.rows, slacks) / self.equations.row_sizes[:count]
+        merit = point.objective + self.model.costs @ slacks - self.barrier * np.log(slacks).sum()
+        return Score(float(np.abs(residuals).sum()) / count, float(merit) - allowance)
 
     def _damp(self, cuts: int) -> None:
         """A step that had to be cut hard was too long for the curvature that is there."""
         if cuts > 2:
-            self.damping = max(self.damping, 1e-8) * 2.0**cuts
+            self.damping = max(self.damping, _FIRST_DAMPING) * 2.0**cuts
             self.predicts = False
         elif not cuts:
-            self.damping *= 0.1 * (self.damping > 1e-12)
+            self.damping *= 0.1 * (self.damping > _LEAST_DAMPING)
 
     def _rescue(self) -> bool:
         self.rescues += 1
-        self.damping, self.predicts = max(1e3 * self.damping, 1e-2), False
+        self.damping, self.predicts = max(1e3 * self.damping, _RESCUE_DAMPING), False
         self._filter.clear()
         return self.rescues <= _MOST_RESCUES
 
     def _accept(
         self, point: Point, direction: Direction, primal: float, dual: float, residuals: Array
     ) -> None:
-        model, count = self.model, self.model.condensed
-        # What the step would gain, by Newton's own model of the problem.
-        pull = (
-            self._gradient @ direction.unknowns
-            + direction.multipliers @ direction.rows[: model.count]
-        )
-        decrement = abs(pull) + np.abs(direction.slacks * direction.duals).sum()
-        infeasibility = np.abs(self.multipliers + direction.multipliers) @ np.abs(residuals)
+        model, slacks = self.model, self.slacks
+        distance = self._distance(direction, residuals)
         for norm, at in model.norms:
             norm.advance(direction.rows[at], primal)
-        self.slacks = self.slacks + primal * direction.slacks
-        self.duals = self.duals + dual * direction.duals
-        self.multipliers[count:] += (dual if self.is_quadratic else primal) * direction.multipliers[
-            count:
-        ]
-        self._set_multipliers()
+        slacks.advance(direction, primal, dual, dual if self.is_quadratic else primal)
         self.point = point
         model.differentiate(point)
-        distance = decrement + infeasibility
-        products = self.slacks @ self.duals + self.barrier * (self.terms - len(self.slacks))
+        products = slacks.values @ slacks.duals + self.barrier * (self.terms - len(slacks.values))
         left = 1 - min(primal, dual) if self.is_quadratic else 1.0
         self.error = float(products + left * distance)
-        self.noise = (
-            _ROUNDING
-            * float(np.abs(self._adjoints) @ np.abs(point.values))
-            / len(point.values) ** 0.5
-        )
+        terms = float(np.abs(self._adjoints) @ np.abs(point.values))
+        self.noise = _ROUNDING * terms / len(point.values) ** 0.5
         budget = self.barrier * self.terms
         if not self.predicts and distance <= budget and products <= 3 * budget:
-            factor = 0.02 if distance <= 0.1 * budget and primal == 1 else 0.2
-            self.barrier = max(factor * self.barrier, self.floor / max(self.terms, 1))
+            cut = _DEEP_CUT if distance <= 0.1 * budget and primal == 1 else _CUT
+            self.barrier = max(cut * self.barrier, self.floor / max(self.terms, 1))
             self._filter.clear()
             self._narrow(self._adjoints)
         self.equations.update(self.point)
-        if self.grows and self.equations.grow(
-            self.point, abs(point.objective) / max(self.terms, 1)
-        ):
+        energy = abs(point.objective) / max(self.terms, 1)
+        if self.grows and self.equations.grow(self.point, energy):
             self._filter.clear()
+
+    def _distance(self, direction: Direction, residuals: Array) -> float:
+        """What the whole step would gain by Newton's own model, and what the residuals cost."""
+        rows, multipliers = direction.rows[: self.model.count], direction.multipliers
+        pull = self._gradient @ direction.unknowns + multipliers @ rows
+        decrement = abs(pull) + np.abs(direction.slacks) @ np.abs(direction.duals)
+        return float(decrement + np.abs(self.slacks.multipliers + multipliers) @ np.abs(residuals))
 
     def _narrow(self, adjoints: Array) -> None:
         """Brings the norms' widths down to the barrier weight."""
@@ -342,28 +322,9 @@ class Path:
         self.model.differentiate(self.point)
         self.equations.update(self.point)
 
-    def _set_multipliers(self) -> None:
-        model = self.model
-        terms = model.sides * (self.duals - model.costs) * model.shares
-        self.multipliers[: model.condensed] = self._by_row(terms)[: model.condensed]
-
     def _evaluate(self, unknowns: Array) -> Point:
         self.calls += 1
         return self.model.evaluate(unknowns)
-
-    def _by_row(self, terms: Array) -> Array:
-        return np.bincount(self.model.owners, terms, self.model.count).astype(float, copy=False)
-
-    def _residual(self, point: Point, slacks: Array) -> float:
-        residuals = point.rows + self._by_row(self.model.sides * slacks)
-        return float(np.abs(residuals / self.equations.row_sizes[: self.model.count]).sum()) / max(
-            1, len(residuals)
-        )
-
-    def _merit(self, point: Point, slacks: Array) -> float:
-        return float(
-            point.objective + self.model.costs @ slacks - self.barrier * np.log(slacks).sum()
-        )
 
     @staticmethod
     def _is_finite(point: Point) -> bool:

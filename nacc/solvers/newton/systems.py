@@ -11,8 +11,8 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from nacc.backend.jit import entry
+from nacc.factoring.ldl import MOST_WORK, Solver, envelope_work, plan
 from nacc.ir.node import Array
-from nacc.rigorous.sparse import MOST_WORK, factor_work
 from nacc.solvers.newton.model import Model
 from nacc.solvers.newton.schur import MOST_PRODUCTS, DenseSchur, IterativeSchur
 
@@ -22,6 +22,7 @@ DENSE_GAIN = 30
 _ROUNDING = 4e-15
 # Beyond this condition number the dense columns are made orthogonal, and beyond this they are null.
 _ILL_CONDITIONED, _SINGULAR = 1e3, 1e14
+# Refinement stops after this many rounds, or at this share of the right side.
 _MOST_REFINEMENTS, _REFINED = 4, 1e-13
 
 
@@ -79,18 +80,18 @@ class DenseSystem:
             return not failure
         lengths = np.square(equalities * scales).sum(1)
         diagonal[width:] -= _ROUNDING * lengths
-        self._scales = scales = np.append(scales, (lengths + slackness) ** -0.5)
+        self._scales = scales = np.concatenate((scales, (lengths + slackness) ** -0.5))
         scaled = matrix * scales * scales[:, None]
         self._factor, self._pivots, failure = lapack.dsytrf(scaled, lower=1, lwork=64 * len(matrix))
         # Each 2 x 2 pivot has one eigenvalue of either sign.
-        is_single = self._pivots > 0
-        negatives = (np.diag(self._factor)[is_single] < 0).sum() + (~is_single).sum() // 2
+        singles = self._factor.diagonal()[self._pivots > 0]
+        negatives = np.count_nonzero(singles < 0) + (len(matrix) - len(singles)) // 2
         return not failure and negatives == len(slackness)
 
     def solve(self, forces: Array, gaps: Array, gradient: Array) -> tuple[Array, Array, Array]:
         """The step in the unknowns, in the rows, and in the equalities' multipliers."""
         gradient = gradient if self.basis is None else gradient @ self.basis
-        right = self._scales * -np.append(gradient + forces @ self.rows[: len(forces)], gaps)
+        right = self._scales * -np.concatenate((gradient + forces @ self.rows[: len(forces)], gaps))
         if self._pivots is None:
             solution = lapack.dpotrs(self._factor, right, lower=1)[0] * self._scales
         else:
@@ -107,100 +108,115 @@ class SparseSystem:
         self.model, self.rows, self._equations = model, rows, equations
         self.width = width = rows.shape[1]
         pattern = _pattern(rows)
-        hessian = sparse.triu(
-            pattern[model.left].T @ pattern[model.right] + sparse.eye_array(width)
-        )
-        hessian = hessian.tocsc()
+        products = pattern[model.left].T @ pattern[model.right]
+        hessian = sparse.triu(products + sparse.eye_array(width, dtype=bool), format="csc")
         hessian.sort_indices()
-        self._columns = hessian.indptr.astype(np.intp), hessian.indices.astype(np.intp)
-        self._hessian = np.zeros(hessian.nnz)
         self._equalities = slice(*rows.indptr[[model.condensed, model.count]])
-        border = sparse.vstack([pattern[model.condensed : model.count], _pattern(equations)], "csr")
-        count = border.shape[0]
-        border.data = hessian.nnz + np.arange(1.0, border.nnz + 1)
-        hessian.data = np.arange(1.0, hessian.nnz + 1)
-        corner = sparse.diags_array(np.ones(count), shape=(count, count))
-        self.matrix = sparse.csc_matrix(sparse.block_array([[hessian, border.T], [None, corner]]))
-        self.matrix.sort_indices()
-        self._order, self._diagonal = (
-            self.matrix.data.astype(np.intp) - 1,
-            self.matrix.indptr[1:] - 1,
+        # Each row of E is a column of the upper triangle, which then ends on the diagonal.
+        lengths = np.diff(rows.indptr[model.condensed : model.count + 1]), np.diff(equations.indptr)
+        ends = np.cumsum(np.concatenate(lengths) + 1) + hessian.nnz
+        size, starts = width + len(ends), np.append(hessian.indptr, ends)
+        self._diagonal = starts[1:] - 1
+        indices = np.empty(starts[-1], np.int32)
+        self._border = np.setdiff1d(
+            np.arange(hessian.nnz, starts[-1]), self._diagonal[width:], assume_unique=True
         )
-        self._solver: Any = None
-        self.scales = np.ones(self.matrix.shape[0])  # Those of the residuals, in refinement.
-        self.work = factor_work(self.matrix)
-        if model.signs.is_convex and count and hessian.nnz == width:
-            dense_work = count**2 * width / DENSE_GAIN
-            if border.nnz > count * width / 8 and dense_work < min(self.work / 4, MOST_WORK / 20):
-                self._solver, self.work = DenseSchur(self.matrix, width), dense_work
-            elif self.work > MOST_WORK:
-                self._solver = IterativeSchur(self.matrix, width)
-                self.work = 4.0 * MOST_PRODUCTS * border.nnz
+        indices[: hessian.nnz], indices[self._diagonal] = hessian.indices, np.arange(size)
+        indices[self._border] = np.append(rows.indices[self._equalities], equations.indices)
+        self.matrix = sparse.csc_matrix((np.ones(len(indices)), indices, starts), (size, size))
+        self._leading = rows[: model.condensed].T
+        self._solver: Any = self._choose_solver(is_diagonal=hessian.nnz == width)
+        self._is_iterative = isinstance(self._solver, IterativeSchur)
+        self.work: float = self._solver.work
+        self.scales = np.ones(size)  # Those of the residuals, in refinement.
+
+    def _choose_solver(self, *, is_diagonal: bool) -> Solver:
+        matrix, width, entries = self.matrix, self.width, len(self._border)
+        count, envelope = matrix.shape[0] - width, envelope_work(matrix)
+        has_complement = self.model.signs.is_convex and count and is_diagonal
+        dense_work = count**2 * width / DENSE_GAIN
+        is_full = entries > count * width / 8
+        if has_complement and is_full and dense_work < min(envelope / 4, MOST_WORK / 20):
+            return DenseSchur(matrix, width, dense_work)
+        factored, iterative_work = plan(matrix, envelope), 4.0 * MOST_PRODUCTS * entries
+        if has_complement and factored.work > MOST_WORK / 4:
+            return IterativeSchur(matrix, width, iterative_work)
+        return factored
 
     def update(self, jacobian: Any) -> None:
         self.rows.data[:] = jacobian.entries
-        self._equations = jacobian.equations() if jacobian.kept.size else self._equations
+        self._leading.data[:] = self.rows.data[: self._leading.nnz]
+        if jacobian.kept.size:
+            self._equations.data[:] = jacobian.equation_entries()
 
     def assemble(self, weights: Array) -> None:
-        rows, model = self.rows, self.model
-        self._hessian[:] = 0.0
+        rows, model, matrix = self.rows, self.model, self.matrix
+        matrix.data[: matrix.indptr[self.width]] = 0.0
         _add_products(
             (rows.indptr, rows.indices, rows.data),
             (model.left, model.right, weights),
-            (*self._columns, self._hessian),
+            (matrix.indptr, matrix.indices, matrix.data),
         )
-        entries = np.concatenate([self._hessian, rows.data[self._equalities], self._equations.data])
-        self.matrix.data[:] = entries[self._order]
-        self._own = self.matrix.data[self._diagonal[: self.width]]
+        border = rows.data[self._equalities], self._equations.data
+        matrix.data[self._border] = np.concatenate(border)
+        self._own = matrix.data[self._diagonal[: self.width]]
 
     def factor(self, shifts: Array, slackness: Array, guards: Array) -> bool:
         """`guards` are added for the factor alone, and refinement takes them out again."""
-        import qdldl
-
         kept = np.zeros(self._equations.shape[0])
         self._wanted = np.concatenate([self._own + shifts, -slackness, kept])
-        self._guards = guards * (not isinstance(self._solver, IterativeSchur))
-        self._guards[: self.width] += _ROUNDING * np.abs(self._own)
-        self.matrix.data[self._diagonal] = self._wanted + self._guards
-        try:
-            if self._solver is None:
-                self._solver = qdldl.Solver(self.matrix, upper=True)
-            else:
-                self._solver.update(self.matrix, upper=True)
-        except RuntimeError:
+        diagonal = self._wanted + guards * (not self._is_iterative)
+        diagonal[: self.width] += _ROUNDING * np.abs(self._own)
+        self.matrix.data[self._diagonal] = diagonal
+        if not self._solver.factor(self.matrix):
             return False
-        if self.model.signs.is_convex:
-            return True
-        return bool((self._solver.factors()[1] > 0).sum() == self.width)
+        is_convex = self.model.signs.is_convex
+        return is_convex or np.count_nonzero(self._solver.pivots() > 0) == self.width
 
     def solve(self, forces: Array, gaps: Array, gradient: Array) -> tuple[Array, Array, Array]:
         right = np.zeros(len(self._wanted))
-        right[: self.width] = self.rows.T @ np.pad(forces, (0, self.rows.shape[0] - len(forces)))
-        right[: len(gradient)] += gradient
-        right[self.width : self.width + len(gaps)] = gaps
-        is_guarded = len(right) > self.width and not isinstance(self._solver, IterativeSchur)
-        solution = self._refined(-right) if is_guarded else self._solver.solve(-right)
+        right[: self.width] -= self._leading @ forces
+        right[: len(gradient)] -= gradient
+        right[self.width : self.width + len(gaps)] -= gaps
+        is_guarded = len(right) > self.width and not self._is_iterative
+        solution = self._refined(right) if is_guarded else self._solver.solve(right)
         changes = self.rows @ solution[: self.width]
         return solution[: len(gradient)], changes, solution[self.width :][: len(gaps)]
 
-    def _refined(self, right: Array) -> Array:
-        matrix, scales = self.matrix, self.scales
-        doubled = self._wanted + 2 * self._guards
-        solution, best, least = self._solver.solve(right), None, np.inf
+    def _refined(self, right: Array) -> Any:
+        matrix, residual = self.matrix, np.empty(len(right))
+        upper = matrix.indptr, matrix.indices, matrix.data, self._wanted
+        solution = best = self._solver.solve(right)
+        least, goal = np.inf, _REFINED * np.abs(right * self.scales).max()
         for _ in range(_MOST_REFINEMENTS):
-            residual = right - matrix @ solution - matrix.T @ solution + doubled * solution
-            size = np.abs(residual * scales).max()
-            if not size < least / 2:
-                return solution if best is None or size < least else best  # type: ignore[no-any-return]
+            size = _residual(upper, solution, right, self.scales, residual)
+            if size <= goal or not size < least / 2:
+                return solution if size < least else best
             best, least = solution, size
-            if size <= _REFINED * np.abs(right * scales).max():
-                break
             solution = solution + self._solver.solve(residual)
-        return solution  # type: ignore[no-any-return]
+        return solution
 
 
 def _pattern(matrix: Any) -> Any:
-    return sparse.csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
+    return sparse.csr_array(
+        (np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape
+    )
+
+
+@entry
+def _residual(upper: Any, x: Any, right: Any, scales: Any, residual: Any) -> float:
+    """Sets `residual` to `right` less the symmetric matrix times x, and gives its scaled size."""
+    starts, rows, entries, diagonal = upper
+    for column in range(len(x)):
+        total = right[column] - diagonal[column] * x[column]
+        for at in range(starts[column], starts[column + 1] - 1):
+            total -= entries[at] * x[rows[at]]
+            residual[rows[at]] -= entries[at] * x[column]
+        residual[column] = total
+    size = 0.0
+    for row in range(len(x)):
+        size = np.maximum(size, abs(residual[row]) * scales[row])
+    return size
 
 
 @entry

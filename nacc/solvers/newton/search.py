@@ -1,0 +1,48 @@
+"""The filter line search of Wächter and Biegler (2006), with their constants.
+
+A step must lower either the rows' residual or the merit, which is the objective with its barrier.
+"""
+
+import math
+from typing import NamedTuple
+
+# The share of the predicted fall that a step must achieve, and the least gain that counts.
+_ARMIJO, _MARGIN = 1e-4, 1e-5
+# Beside the first residual: one at which the merit alone may judge, and one that is never allowed.
+_SMALL_RESIDUAL, _LARGEST_RESIDUAL = 1e-4, 1e4
+# The merit judges once its predicted fall exceeds the residual to this power.
+_SWITCHING_POWER = 1.1
+# A smaller residual is only rounding.
+_LEAST_RESIDUAL = 1e-12
+
+
+class Score(NamedTuple):
+    residual: float
+    merit: float
+
+
+class Filter:
+    """The scores that no later step may be worse than on both counts."""
+
+    def __init__(self, first_residual: float) -> None:
+        self._unit = max(1.0, first_residual)
+        self._corners: list[Score] = []
+
+    def clear(self) -> None:
+        self._corners.clear()
+
+    def accepts(self, old: Score, new: Score, fall: float, scale: float, barrier: float) -> bool:
+        """`fall` is that which the slope predicts of the merit, and `scale` its natural size."""
+        if not (new.residual <= _LARGEST_RESIDUAL * self._unit and math.isfinite(new.merit)):
+            return False
+        if any(new.residual >= a and new.merit >= b for a, b in self._corners):
+            return False
+        is_small = old.residual <= _SMALL_RESIDUAL * self._unit
+        if is_small and fall > scale * old.residual**_SWITCHING_POWER:
+            return new.merit <= old.merit - _ARMIJO * fall
+        residual = (1 - _MARGIN) * old.residual
+        merit = old.merit - _MARGIN * barrier * old.residual
+        if new.residual < residual or new.merit <= merit:
+            self._corners.append(Score(max(residual, _LEAST_RESIDUAL), merit))
+            return True
+        return False

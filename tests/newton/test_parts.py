@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+import nacc
+from nacc.factoring import frontal, ldl, symbolic
+from nacc.rigorous.sparse import exceeds
+from nacc.solvers.newton import smooth
+from nacc.solvers.newton.model import Model
+from nacc.solvers.newton.signs import Signs
+from nacc.tape.building import make_tape
+
+
+def mesh(side):
+    line = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
+    return sparse.kronsum(sparse.kronsum(line, line), line, "csc")
+
+
+@pytest.mark.parametrize(("size", "density"), [(1, 1), (40, 0.01), (300, 0.01), (150, 0.9)])
+def test_fronts_factor_a_quasidefinite_matrix(size, density):
+    draws = np.random.default_rng(size)
+    half = sparse.triu(sparse.random_array((size, size), density=density, rng=draws), 1)
+    signs = draws.choice([-1.0, 1.0], size)
+    diagonal = sparse.diags_array(signs * (1 + (half + half.T).sum(0)))
+    upper, right = sparse.csc_matrix(half + diagonal), draws.normal(size=size)
+    tree = symbolic.eliminate(upper)
+    solver, whole = frontal.Multifrontal(upper, tree, 0), (half + half.T + diagonal).toarray()
+    assert solver.factor(upper)
+    assert whole @ solver.solve(right) == pytest.approx(right)
+    lower = solver.lower().toarray() + np.eye(size)
+    assert np.allclose(lower * solver.pivots() @ lower.T, whole[tree.order][:, tree.order])
+    upper.data[:] = 0
+    assert not solver.factor(upper)
+
+
+def test_a_heavy_factor_proves_its_least_eigenvalue_and_no_more():
+    matrix = mesh(14)
+    assert isinstance(ldl.plan(sparse.triu(matrix, format="csc")), frontal.Multifrontal)
+    least, doubt = 6 - 6 * np.cos(np.pi / 15), np.zeros(14**3)
+    assert exceeds(matrix, doubt, least - 1e-9)
+    assert not exceeds(matrix, doubt, least + 1e-14)
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["x / (x + 2)", "x**1.7", "x**5", "1 / x", "exp(x)", "log(x)", "sqrt(x)", "sin(x)", "cos(x)"]
+    + [f"{name}(x - 1)" for name in ("tanh", "sigmoid")],
+)
+def test_compiled_derivatives_agree_with_the_enclosures(term):
+    tape = make_tape(nacc.parse(f"input x[3] = 1; output sum({term})").program)
+    with np.errstate(all="ignore"):
+        point = Model(Signs(tape)).evaluate(np.array([0.3, 1.1, 4.0]))
+    (family,) = tape.stages
+    rule, operands = family.rule, point.values[family.operands]
+    bends = smooth.bends(smooth.code(rule), family, point.values, np.ones(tape.size))
+    assert point.values[family.slots] == pytest.approx(rule.value(operands), rel=1e-12)
+    assert point.slopes[family.edges] == pytest.approx(rule.derivative(operands, 1), rel=1e-10)
+    assert bends == pytest.approx(rule.derivative(operands, 2).ravel(), rel=1e-10)
