@@ -25,6 +25,8 @@ def rearrange(node: View | Concat | Gather, operands: Sequence[AnyArray]) -> Any
     if isinstance(node, Gather):
         taken = np.take(first, np.asarray(operands[1], dtype=np.intp), axis=len(batch))
         return np.asarray(taken, dtype=first.dtype)
+    if not (node.shape or batch):
+        return np.array(first.flat[node.offset], first.dtype)
     flat = np.ascontiguousarray(first).reshape(*batch, node.operands[0].size)
     strides = flat.strides[:-1] + tuple(flat.itemsize * stride for stride in node.strides)
     return as_strided(flat[..., node.offset :], batch + node.shape, strides, writeable=False)

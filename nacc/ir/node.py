@@ -29,6 +29,10 @@ def next_serial() -> int:
     return next(_serials)
 
 
+def next_serials(count: int) -> list[int]:
+    return list(itertools.islice(_serials, count))
+
+
 def skip_serials(last: int) -> None:
     """Makes new nodes sort after those that came from another process."""
     gap = max(0, last - next(_serials))

@@ -40,6 +40,13 @@ class Region(NamedTuple):
         )
 
 
+class Provenance(NamedTuple):
+    """A digest of all that a program was read from, and its roots and variables at that time."""
+
+    digest: str
+    nodes: tuple[Node, ...]
+
+
 class Memo:
     """What passes have worked out from a program's structure alone."""
 
@@ -79,6 +86,7 @@ class Program:
     successors: Mapping[Node, Expression] = field(default_factory=dict)
     memo: Memo = field(default_factory=Memo)
     workers: Workers | None = None
+    provenance: Provenance | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """The region goes along, since a worker would read all the rows for a box of data."""

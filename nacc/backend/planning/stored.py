@@ -1,6 +1,6 @@
 """Keeps the plans of long circuits on disk, since scheduling a loop of many steps takes seconds.
 
-A plan follows from the graph's structure and its single numbers. It holds none of the data.
+A plan follows from the graph's structure and its constants. It holds none of the data.
 """
 
 import hashlib
@@ -11,10 +11,10 @@ from typing import Any, cast
 
 from nacc.backend.loops.tiling import Processor
 from nacc.backend.planning.plan import KernelPlan, Request, plan_loops
+from nacc.backend.planning.tables import plan_tables, suits_tables
 from nacc.files import cache as disk
 from nacc.ir.node import Constant, Named, Node, Variable, View, ordered
 from nacc.program.program import Program
-from nacc.streaming.remote import RemoteData
 from nacc.transform.algebra import Argument
 from nacc.transform.calculus import Pullback, Pushforward
 
@@ -23,28 +23,63 @@ _PLANNER = [Path(__file__).parents[2] / name for name in ("backend", "transform"
 
 
 def stored_plan(program: Program, request: Request, processor: Processor) -> KernelPlan:
-    """As `plan_loops`. A cluster needs the plan's statements too, and those are not kept."""
-    roots = [*request.roots, *request.differentiated]
-    nodes = ordered(roots, stop=_is_opaque)
-    if arguments := [each for node in nodes if isinstance(node, Named) for each in node.arguments]:
-        nodes = ordered([*roots, *arguments], stop=_is_opaque)
-    if len(nodes) < FEWEST_NODES or any(isinstance(each, RemoteData) for each in ordered(roots)):
-        return plan_loops(program, request, processor)
-    numbers = {node: number for number, node in enumerate(nodes)}
-    facts = (
-        [_description(program, node, numbers) for node in nodes],
-        [numbers[root] for root in roots],
-        (len(request.others), request.soft, processor, disk.sources_digest(*_PLANNER)),
-    )
+    """A plan of tables or of loops, from the cache if it is there."""
+    nodes: list[Node] = []
+    if not (graph := _by_provenance(program, request)):
+        nodes = _nodes(request)
+        # Describing single gates would take about as long as tabulating them. And a cluster needs
+        # the plan's statements, which are not kept.
+        if len(nodes) < FEWEST_NODES or suits_tables(nodes) or program.row_workers(request.roots):
+            return _new_plan(program, request, processor, nodes)
+        graph = _by_structure(program, request, nodes)
+    facts = (graph, len(request.others), request.soft, processor, disk.sources_digest(*_PLANNER))
     key = hashlib.sha256(repr(facts).encode()).hexdigest()
     if stored := disk.read(key):
         plan, data = cast(tuple[KernelPlan, Any], pickle.loads(stored))
+        nodes = nodes or (_nodes(request) if data else [])
         plan.data = [(_argument(nodes, *source), place) for source, place in data]
         return plan
-    plan = plan_loops(program, request, processor)
+    nodes = nodes or _nodes(request)
+    plan, numbers = _new_plan(program, request, processor, nodes), _numbers(nodes)
     data = [(_reference(source, numbers), place) for source, place in plan.data]
     disk.write(key, pickle.dumps((replace(plan, data=[], loops=None), data)))
     return plan
+
+
+def _new_plan(
+    program: Program, request: Request, processor: Processor, nodes: list[Node]
+) -> KernelPlan:
+    if suits_tables(nodes):
+        return plan_tables(program, request)
+    return plan_loops(program, request, processor)
+
+
+def _nodes(request: Request) -> list[Node]:
+    """All that planning may look at."""
+    roots = [*request.roots, *request.differentiated]
+    nodes = ordered(roots, stop=_is_opaque)
+    arguments = [each for node in nodes if isinstance(node, Named) for each in node.arguments]
+    return ordered([*roots, *arguments], stop=_is_opaque) if arguments else nodes
+
+
+def _numbers(nodes: list[Node]) -> dict[Node, int]:
+    return {node: number for number, node in enumerate(nodes)}
+
+
+def _by_provenance(program: Program, request: Request) -> object:
+    """What names the request without a walk, if it asks only for what a stored source defines."""
+    if not program.provenance:
+        return None
+    digest, numbers = program.provenance.digest, _numbers(list(program.provenance.nodes))
+    parts = (request.roots, request.differentiated, program.variables)
+    places = [[numbers.get(node) for node in part] for part in parts]
+    return None if any(None in part for part in places) else (digest, places)
+
+
+def _by_structure(program: Program, request: Request, nodes: list[Node]) -> object:
+    numbers = _numbers(nodes)
+    roots = [numbers[root] for root in (*request.roots, *request.differentiated)]
+    return [_description(program, node, numbers) for node in nodes], roots
 
 
 def _is_opaque(node: Node) -> bool:

@@ -18,12 +18,7 @@ from nacc.backend.planning.plan import KernelPlan, Request, RoutineCall
 from nacc.backend.planning.runs import NEAR_PERIODS, Run, Step, runs
 from nacc.backend.planning.table_routines import ENTRY_WORDS, emit_run
 from nacc.ir.build import constant_value
-from nacc.ir.node import (
-    Contract,
-    Gather,
-    Map,
-    circuit_nodes,
-)
+from nacc.ir.node import Contract, Gather, Map, Node
 from nacc.ops import gates
 from nacc.ops.reductions import REDUCTIONS
 from nacc.program.program import Program
@@ -35,8 +30,8 @@ FEWEST_NODES = 100
 MOST_GATES_A_NODE = 4
 
 
-def suits_tables(request: Request) -> bool:
-    nodes = [node for node in circuit_nodes([request.value, *request.others]) if node.varies]
+def suits_tables(circuit: Iterable[Node]) -> bool:
+    nodes = [node for node in circuit if node.varies]
     if len(nodes) < FEWEST_NODES:
         return False
     count = 0

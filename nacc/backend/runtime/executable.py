@@ -17,7 +17,6 @@ from nacc.backend.loops.statements import WIDTH_SLOT, Base
 from nacc.backend.notice import compiling
 from nacc.backend.planning.plan import KernelPlan, Request, RoutineCall
 from nacc.backend.planning.stored import stored_plan
-from nacc.backend.planning.tables import plan_tables, suits_tables
 from nacc.backend.runtime.binding import lay_out, lay_out_blocks, source_identity, written
 from nacc.backend.runtime.frame import HEADER_WORDS, Field
 from nacc.backend.runtime.interpreter import runtime_functions
@@ -143,8 +142,6 @@ def executable_for(program: Program, request: Request) -> Executable:
 @compiling("the circuit")
 @paused_collection()
 def _new_executable(program: Program, request: Request) -> Executable:
-    if suits_tables(request):
-        return Executable(plan_tables(program, request))
     return Executable(stored_plan(program, request, native.processor()))
 
 
