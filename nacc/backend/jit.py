@@ -63,6 +63,11 @@ def entry[Function: Callable[..., Any]](function: Function) -> Function:
     return _cached(function, _OPTIONS)
 
 
+def long_entry[Function: Callable[..., Any]](function: Function) -> Function:
+    """As `entry`, optimised lightly: for much code that spends its time in a few vector loops."""
+    return _cached(function, _OPTIONS, pipeline.LongPipeline)
+
+
 def allocating_entry[Function: Callable[..., Any]](function: Function) -> Function:
     """As `entry`, for a function that makes arrays."""
     return _cached(function, _OPTIONS | {"_nrt": True})
@@ -75,8 +80,12 @@ def _inner[Function: Callable[..., Any]](
     return cast(Function, compile_(function))
 
 
-def _cached[Function: Callable[..., Any]](function: Function, options: dict[str, Any]) -> Function:
-    dispatcher = numba.njit(nogil=True, pipeline_class=pipeline.EntryPipeline, **options)(function)
+def _cached[Function: Callable[..., Any]](
+    function: Function,
+    options: dict[str, Any],
+    stages: type[pipeline.EntryPipeline] = pipeline.EntryPipeline,
+) -> Function:
+    dispatcher = numba.njit(nogil=True, pipeline_class=stages, **options)(function)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 

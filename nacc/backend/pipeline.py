@@ -5,16 +5,22 @@ lot, so a function at the bottom of a deep loop is compiled again for every leve
 """
 
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import codegen, compiler
+from numba.core import codegen, compiler, typed_passes, untyped_passes
 
+from nacc.backend import lowering
 from nacc.backend.notice import compiling
 from nacc.ir.collection import paused_collection
 
 _DEFAULT_FLAGS = compiler.Flags().values()
+_QUICKER = {
+    typed_passes.NopythonTypeInference: lowering.QuickTyping,
+    typed_passes.NativeLowering: lowering.QuickLowering,
+}
+_MOST_INLINED_BLOCKS = 8
 
 
 class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -64,6 +70,10 @@ class _OutlinedLibrary(_InnerLibrary):
 
 
 class _EntryLibrary(_Library):
+    def _passes(self) -> tuple[Any, Any]:
+        passes, builder = self._codegen._module_pass_manager(opt=2)
+        return passes, builder
+
     def finalize(self) -> None:
         module = self._final_module
         own = {function.name for function in _defined(self._final_module)}
@@ -73,9 +83,20 @@ class _EntryLibrary(_Library):
             # the engine would offer it to later code that expects the original.
             if function.name not in own:
                 function.name, function.linkage = f"nacc.{number}", llvm.Linkage.private
-        passes, builder = self._codegen._module_pass_manager(opt=2)
+        passes, builder = self._passes()
         passes.run(module, builder)
         self._finalize_final_module()
+
+
+class _LongLibrary(_EntryLibrary):
+    def _passes(self) -> tuple[Any, Any]:
+        for function in _defined(self._final_module):
+            if sum(1 for _ in function.blocks) > _MOST_INLINED_BLOCKS:
+                function.add_function_attribute("noinline")
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_vectorization, options.loop_unrolling = True, False
+        builder = llvm.create_pass_builder(self._codegen._tm, options)
+        return builder.getModulePassManager(), builder
 
 
 def _defined(module: Any) -> list[Any]:
@@ -98,6 +119,22 @@ class InnerPipeline(compiler.Compiler):  # type: ignore[misc]
         self.state.library, self.state.flags = library, _Flags(self.state.flags)
         return super().compile_extra(function)
 
+    def define_pipelines(self) -> list[Any]:
+        """Without the passes that could find nothing to do, since each walks the function anew."""
+        (pipeline,), code = super().define_pipelines(), self.state.func_id.code
+        idle = {untyped_passes.WithLifting, untyped_passes.LiteralUnroll}
+        if not any(isinstance(each, CodeType) for each in code.co_consts):
+            idle.add(untyped_passes.InlineClosureLikes)
+        if not self.state.flags.nrt:
+            idle |= {typed_passes.NopythonRewrites, typed_passes.IRLegalization}
+        pipeline.passes = [
+            (_QUICKER.get(each, each), purpose)
+            for each, purpose in pipeline.passes
+            if each not in idle
+        ]
+        pipeline.finalize()
+        return [pipeline]
+
 
 class OutlinedPipeline(InnerPipeline):
     library_class = _OutlinedLibrary
@@ -108,8 +145,12 @@ class EntryPipeline(InnerPipeline):
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         what = f"its own loop `{function.__name__}`, which later runs load from the cache"
-        with compiling(what), paused_collection():
+        with compiling(what), paused_collection(is_rare=True):
             return _with_room(super().compile_extra, function)
+
+
+class LongPipeline(EntryPipeline):
+    library_class = _LongLibrary
 
 
 def _with_room(function: Callable[[Any], Any], argument: Any) -> Any:

@@ -105,3 +105,17 @@ def test_a_long_compile_is_announced_while_it_runs(caplog, monkeypatch, is_termi
         for timer in set(threading.enumerate()) - before:
             timer.join()
         assert caplog.record_tuples == [("nacc", level, "nacc is compiling the circuit")]
+
+
+def plain_statements(matrix, vector, count):
+    row = matrix[count - 4]
+    row[-1] = max(vector[0], vector[1]) + min(vector[1], vector[0]) * vector[-count]
+    vector[2] = count * 2 - max(count, 0) + min(1, row.size)
+    vector[3] = max(vector[4], 1.0) if vector[4] == vector[4] else max(1.0, vector[4])
+    return row[0] - matrix[0][1] >= vector.size
+
+
+def test_the_quick_lowering_means_what_python_does():
+    ours, theirs = ((np.arange(6.0).reshape(2, 3), np.array([1, 5, 2, 0, np.nan])) for _ in "ab")
+    assert jit.long_entry(plain_statements)(*ours, 3) == plain_statements(*theirs, 3)
+    np.testing.assert_equal(ours, theirs)

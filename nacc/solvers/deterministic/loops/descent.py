@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nacc.backend.jit import Record, entry, inner, record
+from nacc.backend.jit import Record, inner, long_entry, record
 from nacc.backend.references import by_reference
 from nacc.ir.node import Array
 from nacc.solvers.deterministic.loops.members import gather, hold_blocked, release_pulled
@@ -74,7 +74,7 @@ def new_descent(x: Array, box_penalties: Array) -> Descent:
     return Descent(state, x.copy(), *vectors, np.ones(x.size), box_penalties)
 
 
-@entry
+@long_entry
 def descend(problem: Problem, descent: Descent, metric: Metric) -> int:
     state = descent.state
     while may_call(problem):

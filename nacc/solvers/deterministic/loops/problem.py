@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from nacc.backend.jit import Record, entry, inner, outlined, record
+from nacc.backend.jit import Record, inner, long_entry, outlined, record
 from nacc.backend.references import by_reference
 from nacc.backend.runtime.jitted import call_oracle
 from nacc.ir.node import Array
@@ -70,7 +70,7 @@ def evaluate(problem: Problem, smooth: int, point: Array, gradient: Array) -> fl
     return math.inf
 
 
-@entry
+@long_entry
 def evaluate_once(problem: Problem, smooth: int, point: Array, gradient: Array) -> float:
     return evaluate(problem, smooth, point, gradient)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nacc.backend.jit import Record, entry, inner, record
+from nacc.backend.jit import Record, inner, long_entry, record
 from nacc.backend.references import by_reference
 from nacc.ir.node import Array
 from nacc.solvers.deterministic.loops import bisection
@@ -79,7 +79,7 @@ def new_sampler(dimension: int, capacity: int) -> Sampler:
     )
 
 
-@entry
+@long_entry
 def sample(problem: Problem, sampler: Sampler, hull: Hull) -> int:
     state = sampler.state
     while True:
