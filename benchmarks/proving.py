@@ -32,12 +32,14 @@ VERDICTS = {
 }
 # A process that outlives its time limit by this many seconds is ended.
 GRACE = 60
+# Both sides keep their bytecode, as installed packages do.
+ENVIRONMENT = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def output_of(command, seconds):
     """What it printed. A peer may have workers, so it gets a process group of its own."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, text=True, process_group=0, **pipes) as process:
+    with subprocess.Popen(command, env=ENVIRONMENT, text=True, process_group=0, **pipes) as process:
         try:
             return process.communicate(timeout=seconds + GRACE)[0]
         finally:
