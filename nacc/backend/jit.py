@@ -18,6 +18,7 @@ import numpy as np
 from numba.core import caching, compiler, serialize
 from numba.core.extending import _Intrinsic
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 
 from nacc.backend import pipeline, references
 from nacc.files import cache
@@ -95,7 +96,8 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
         self._function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Stored code needs only the runtime. All of `context.refresh()` imports for 0.2 s.
+        rtsys.initialize(context)
         stored = cache.read(self._key(signature, context), cache.LOOPS)
         return stored and compiler.CompileResult._rebuild(context, *pickle.loads(stored))
 

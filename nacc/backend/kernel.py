@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -17,8 +16,8 @@ from nacc.backend.distributed.driver import Driver
 from nacc.backend.planning.plan import Request
 from nacc.backend.runtime.executable import Frame, executable_for, runtime
 from nacc.backend.runtime.oracles import Oracle, python_oracle
-from nacc.backend.runtime.pool import MOST_THREADS
 from nacc.backend.runtime.python_entry import bind_python_entry
+from nacc.backend.threads import thread_count
 from nacc.errors import NaccError
 from nacc.floating import ieee_mode
 from nacc.ir import build
@@ -225,12 +224,3 @@ def is_soft(smoothing: float) -> bool:
             "Give 0 for the relu circuit, or a width such as 1e-3 for the softrelu variant.",
         )
     return bool(smoothing > 0)
-
-
-def thread_count(threads: int | None) -> int:
-    if threads is None:
-        affinity = getattr(os, "sched_getaffinity", None)
-        threads = len(affinity(0)) if affinity else os.cpu_count() or 1
-    if not isinstance(threads, numbers.Integral) or threads < 1:
-        raise NaccError(f"threads must be a whole number, 1 or more, not {threads!r}")
-    return min(int(threads), MOST_THREADS)

@@ -9,8 +9,8 @@ from enum import IntEnum
 
 from nacc.backend.llvm.builder import POINTER, WORD, Function, Register, Value
 from nacc.backend.llvm.float_mode import IS_X86, ieee_mode
+from nacc.backend.threads import MOST_THREADS
 
-MOST_THREADS = 32
 SPINS_BEFORE_SLEEP = 10_000
 
 
