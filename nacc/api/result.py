@@ -79,6 +79,7 @@ class Result[CircuitType: Solved](Solution):
             local_radius=self.local_radius,
             asked_gap=None if self.options.method == "pisgd" else self.options.gap,
             asked_stationarity=float(self.options.asks_stationarity),
+            search_work=self.search_work,
             **(self.evidence._asdict() if self.evidence else {}),
         )
 

@@ -67,16 +67,18 @@ def verify(
     if difference := mismatch(program, settings, record):
         reason = f"{difference.message}. {difference.advice}"
         return Verdict(False, goal.delta, goal.epsilon, math.inf, reason, math.inf)
-    verdict = check_record(program, record, goal, threads, partial(_searched, program, threads))
+    verdict = check_record(
+        program, record, goal, threads, partial(_searched, program, record, threads)
+    )
     if verdict.valid and (claim := _false_claim(program, record)):
         return replace(verdict, valid=False, reason=f"the stored {claim} does not belong to x")
     return verdict
 
 
-def _searched(program: Program, threads: int | None, lower_bound: float) -> bool:
+def _searched(program: Program, record: Record, threads: int | None, lower_bound: float) -> bool:
     from nacc.bounds.minimum import confirm_bound
 
-    return confirm_bound(program, lower_bound, threads)
+    return confirm_bound(program, lower_bound, record.search_work, threads)
 
 
 def _is_given(name: str, value: float | None) -> bool:

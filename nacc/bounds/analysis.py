@@ -2,26 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 
-from nacc.backend.kernel import thread_count
+from nacc.backend.threads import thread_count
 from nacc.bounds import sources
 from nacc.bounds.allowance import Allowance, check_amount
 from nacc.bounds.attained import Attained, Goal, close_enough
 from nacc.bounds.branching.points import is_feasible
 from nacc.bounds.branching.problem import FEW_VARIABLES
 from nacc.bounds.branching.tree import Tasks, thread_tasks
+from nacc.bounds.dense import SOFT_GOALS, Dense
 from nacc.bounds.extremes import extremes, feasible_box
 from nacc.bounds.facts import Facts
 from nacc.bounds.intervals.ranges import Ranges
 from nacc.bounds.recursive.constants import why_infinite
+from nacc.bounds.refiner import Refiner
 from nacc.bounds.relaxation.flatten import flatten, gate_count, is_tractable
 from nacc.bounds.results import BoundReport, Effort
-from nacc.bounds.search.dense import SOFT_GOALS, Dense
-from nacc.bounds.search.refiner import Refiner
 from nacc.bounds.smoothing import SmoothingPlan, smoothing_plan
 from nacc.bounds.steepest import Steepest
 from nacc.bounds.vector import VectorSlope, array_bound
@@ -242,17 +241,16 @@ class _Analysis:
         dense.use_matrices(budget.share(0.05 if is_small else 0.9), tune=tune)
         budget = budget if is_small or budget.is_timed else budget.share(0.15)
         kept = (budget.operations - budget.spent) / 6
-        with ThreadPoolExecutor(self.threads) as pool:
-            refiner = Refiner(lean, self.found, steepest, pool)
-            refiner.output(self.relu_goals, budget.share(0.8))
-            boxes += refiner.boxes
-            # Overtime on the output is not taken from the others.
-            budget.operations = max(budget.operations, budget.spent + kept)
-            self._breed(steepest, budget.share(0.2))
-            refiner = Refiner(dense, self.found, steepest, pool)
-            most = (budget.spent / 2 + _LITTLE_WORK) * (10 if budget.is_timed else 1)
-            refiner.names(self.seen, self.slope, budget.share(0.5, most))
-            refiner.softness(budget.share(1.0, most))
+        refiner = Refiner(lean, self.found, steepest, self.tasks)
+        refiner.output(self.relu_goals, budget.share(0.8))
+        boxes += refiner.boxes
+        # Overtime on the output is not taken from the others.
+        budget.operations = max(budget.operations, budget.spent + kept)
+        self._breed(steepest, budget.share(0.2))
+        refiner = Refiner(dense, self.found, steepest, self.tasks)
+        most = (budget.spent / 2 + _LITTLE_WORK) * (10 if budget.is_timed else 1)
+        refiner.names(self.seen, self.slope, budget.share(0.5, most))
+        refiner.softness(budget.share(1.0, most))
         return boxes + refiner.boxes
 
     def _breed(self, steepest: Steepest, budget: Allowance) -> None:
@@ -356,8 +354,7 @@ class _VectorAnalysis(_Analysis):
             self._slopes[goal] = array_bound(facts, subject, goal), None, None
             if dense and subject in dense.flat.units:
                 slope = VectorSlope(dense, subject, goal)
-                with ThreadPoolExecutor(self.threads) as pool:
-                    slope.refine(budget.share(0.9), pool)
+                slope.refine(budget.share(0.9), self.tasks)
                 if slope.point is not None and not is_feasible(program, slope.point):
                     slope.restart(self._feasible, budget)
                 self._slopes[goal] = slope.bound, slope.attained(), slope.point

@@ -9,10 +9,10 @@ from nacc.bounds.allowance import Allowance
 from nacc.bounds.attained import close_enough
 from nacc.bounds.branching.attack import STEPS, Attack, Scored
 from nacc.bounds.branching.cases import cases_of
-from nacc.bounds.branching.kinks import Duals
+from nacc.bounds.branching.duals import Duals
 from nacc.bounds.branching.problem import Problem, pose, pose_each
 from nacc.bounds.branching.search import Search
-from nacc.bounds.branching.tree import Quest, Tasks
+from nacc.bounds.branching.tree import Bounded, Quest, Tasks
 from nacc.bounds.relaxation.lanes import LANES
 from nacc.errors import NaccError
 from nacc.ir import build
@@ -138,8 +138,8 @@ class _End(Quest):
             self._margin = (self.value + float(enough)) / 2
         self.target = self.value - self._margin
 
-    def offer(self, points: Array, budget: Allowance) -> None:
-        self._keep(self._attack.score(points[:LANES], budget))
+    def offer(self, found: Bounded, budget: Allowance) -> None:
+        self._keep(self._attack.score(found.points[:LANES], budget))
 
     def _keep(self, scored: Scored) -> None:
         best = scored.ranked().take(0)

@@ -6,29 +6,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nacc.backend.kernel import thread_count
+from nacc.backend.threads import thread_count
 from nacc.bounds.allowance import Allowance
 from nacc.bounds.branching.attack import Attack
 from nacc.bounds.branching.cases import cases_of
 from nacc.bounds.branching.points import finite_box, interval_bound, is_feasible
 from nacc.bounds.branching.problem import Problem, pose
-from nacc.bounds.branching.search import Search
-from nacc.bounds.branching.tree import Quest, thread_tasks
+from nacc.bounds.branching.search import LEAD, TIGHTENING_WORK, Search
+from nacc.bounds.branching.tree import Bounded, Quest, thread_tasks
 from nacc.ir.node import Array
 from nacc.program.program import Program
 
 Descend = Callable[[Array], tuple[Array, float] | None]
 
-# The allowance without a time limit, and the most with one. `confirm_bound` may spend twice that.
+# The allowance without a time limit, and the most with one.
 DEFAULT_OPERATIONS, MOST_OPERATIONS = 3e10, 2e12
 # What a local solve counts as.
 _DESCENT_WORK = 50_000_000
+# Confirming a bound may take this many times the work of finding it, and this much more.
+_MARGIN, _SPARE_WORK = 2, 200_000_000
 
 
 class Minimum(NamedTuple):
     lower_bound: float
     x: Array
     fun: float
+    work: int
 
 
 def bound_minimum(
@@ -54,26 +57,32 @@ def bound_minimum(
     with thread_tasks(thread_count(threads)) as tasks:
         problem, bound = _posed(program)
         if problem is None:
-            return Minimum(bound, x, fun)
+            return Minimum(bound, x, fun, 0)
         quest = _Incumbent(program, problem, gap, feasibility, descend)
         quest.keep(x, fun)
         if bound < quest.target:
             bound = max(bound, Search(problem, budget, tasks).bound(quest, budget))
-    return Minimum(bound, quest.x if quest.fun < fun else x, quest.fun)
+    return Minimum(bound, quest.x if quest.fun < fun else x, quest.fun, budget.spent)
 
 
-def confirm_bound(program: Program, lower_bound: float, threads: int | None) -> bool:
-    """Whether a search proves the bound.
+def confirm_bound(
+    program: Program, lower_bound: float, work: float | None, threads: int | None
+) -> bool:
+    """Whether a search proves the bound, in about the `work` that is said to have found it.
 
     A node's bound and children do not depend on the target, so this visits only nodes that
-    `bound_minimum` visited on its way to the same bound.
+    `bound_minimum` visited on its way to the same bound. If two trees take turns, though, the one
+    that proves it may get the smaller share here, and time may have cut their tightening short.
     """
     if not np.isfinite(program.region[:2]).all() or math.isnan(lower_bound):
         return False
     with thread_tasks(thread_count(threads)) as tasks:
         problem, bound = _posed(program)
         if problem and bound < lower_bound:
-            budget = Allowance.start(None, 2 * MOST_OPERATIONS)
+            work = DEFAULT_OPERATIONS if work is None else min(max(0.0, work), MOST_OPERATIONS)
+            if not problem.is_small:
+                work = (LEAD + 1) * work + TIGHTENING_WORK / _MARGIN
+            budget = Allowance.start(None, _MARGIN * work + _SPARE_WORK)
             bound = Search(problem, budget, tasks).bound(_Claim(problem, lower_bound), budget)
     return bound >= lower_bound
 
@@ -90,8 +99,8 @@ class _Claim(Quest):
         self.target, self._attack = bound, Attack(problem, 0)
         self._bar = bound - 1e-6 * (1 + abs(bound)) if bound < math.inf else bound
 
-    def offer(self, points: Array, budget: Allowance) -> None:
-        best = self._attack.score(points, budget).ranked().take(0)
+    def offer(self, found: Bounded, budget: Allowance) -> None:
+        best = self._attack.score(found.points, budget).ranked().take(0)
         self.is_over = bool(best.excesses < -1e-9 and best.values < self._bar)
 
 
@@ -112,7 +121,8 @@ class _Incumbent(Quest):
             # The margins leave room for rounding the gap up.
             self.target = fun - max(0.999 * self._gap * (1 + abs(fun)) - 4 * math.ulp(fun), 0.0)
 
-    def offer(self, points: Array, budget: Allowance) -> None:
+    def offer(self, found: Bounded, budget: Allowance) -> None:
+        points = found.points
         self._rounds += 1
         if self._rounds == 1:
             samples = self._attack.samples(int(np.clip(1e7 // self._attack.block_work, 1, 64)) * 16)

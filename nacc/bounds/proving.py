@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nacc.backend.kernel import thread_count
+from nacc.backend.threads import thread_count
 from nacc.bounds.allowance import Allowance
 from nacc.bounds.branching.attack import STEPS, Attack, Scored
 from nacc.bounds.branching.cases import cases_of
 from nacc.bounds.branching.points import finite_box, interval_bound, is_feasible
 from nacc.bounds.branching.problem import pose
 from nacc.bounds.branching.search import Search
-from nacc.bounds.branching.tree import Quest, Tasks, thread_tasks
+from nacc.bounds.branching.tree import Bounded, Quest, Tasks, thread_tasks
 from nacc.bounds.relaxation.lanes import LANES
 from nacc.bounds.results import Proof
 from nacc.certify.values import enclose_value
@@ -90,9 +90,9 @@ class _Property(Quest):
         self._note(self._attack.score(given, budget))
         self._descend(budget)
 
-    def offer(self, points: Array, budget: Allowance) -> None:
+    def offer(self, found: Bounded, budget: Allowance) -> None:
         before = budget.spent
-        self._note(self._attack.score(points[: 4 * LANES], budget))
+        self._note(self._attack.score(found.points[: 4 * LANES], budget))
         if self._spent < _ATTACK_SHARE * budget.spent:
             self._descend(budget)
         self._spent += budget.spent - before

@@ -1,6 +1,5 @@
 """The Lipschitz constant of an array as a whole: the greatest operator norm of its Jacobian."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +7,14 @@ import numpy as np
 from nacc.bounds.allowance import Allowance
 from nacc.bounds.attained import Goal, close_enough, steepness
 from nacc.bounds.branching.attack import Attack
+from nacc.bounds.branching.goals import Goals, refine
 from nacc.bounds.branching.points import is_feasible
 from nacc.bounds.branching.problem import Problem
+from nacc.bounds.branching.tree import Tasks
+from nacc.bounds.dense import Dense
 from nacc.bounds.facts import Facts
 from nacc.bounds.relaxation.matrix import MatrixBound
-from nacc.bounds.search.dense import Dense
-from nacc.bounds.search.splitting import Boxes, Measured, SplitGoals, split
+from nacc.bounds.relaxation.relaxation import Swept
 from nacc.bounds.witnesses import Witnesses
 from nacc.ir import build
 from nacc.ir.arrays import AnyArray
@@ -23,7 +24,7 @@ from nacc.rigorous.definite import spectral_norms
 from nacc.rigorous.intervals import Interval, centred
 from nacc.rigorous.rounding import deflate, inflate, norm_up
 
-_MOST_JACOBIAN_ROWS, _MOST_SAMPLES, _BATCH_UNITS = 256, 2000, 40_000
+_MOST_JACOBIAN_ROWS, _MOST_SAMPLES = 256, 2000
 
 
 class VectorSlope:
@@ -43,7 +44,7 @@ class VectorSlope:
         self.point: Array | None = None
         self._weights = np.zeros(node.size)
 
-    def refine(self, budget: Allowance, pool: ThreadPoolExecutor) -> None:
+    def refine(self, budget: Allowance, tasks: Tasks) -> None:
         dense, early = self.dense, budget.share(0.15)
         for _ in range(_MOST_SAMPLES // 50):
             if not early.is_spent:
@@ -54,7 +55,7 @@ class VectorSlope:
         if self.goal is Goal.EUCLIDEAN and matrices.fits(budget):
             self.bound = min(self.bound, matrices.whole(self.members, budget))
         if dense.has_tangents and not budget.is_spent:
-            self._split(budget, pool)
+            self._split(budget, tasks)
 
     def consider(self, points: Array, budget: Allowance) -> None:
         rows = self._attack.random.permutation(self.node.size)[:_MOST_JACOBIAN_ROWS]
@@ -94,29 +95,24 @@ class VectorSlope:
             float(deflate(steepness(gradient, self.goal) / norm_up(self._weights))), self.bound
         )
 
-    def _split(self, budget: Allowance, pool: ThreadPoolExecutor) -> None:
+    def _split(self, budget: Allowance, tasks: Tasks) -> None:
         relu, members = self.dense.relu, self.members
 
-        def measure(boxes: Boxes, is_open: AnyArray) -> Measured:
-            ahead = relu.forward(boxes.lower, boxes.upper, boxes.sides)
+        def measure(ahead: Swept, is_open: AnyArray) -> tuple[Array, int]:
             along = relu.tangents(ahead.units, members)
             jacobians = Interval(
                 *(along.units[end][..., members] for end in ("value_low", "value_high"))
             )
-            bounds = _operator_norms(jacobians, self.goal)[:, None]
-            sides = relu.sides(ahead.units)
-            return Measured(sides, bounds, ahead.branching_score, ahead.work + along.work)
+            return _operator_norms(jacobians, self.goal)[:, None], along.work
 
         def probe(goal: int, lower: Array, upper: Array) -> None:
-            if len(lower):
-                self.consider(lower[::4] / 2 + upper[::4] / 2, budget)
+            self.consider(lower[::4] / 2 + upper[::4] / 2, budget)
 
         def targets() -> Array:
             return np.array(close_enough(self._score, self._score, budget), ndmin=1)
 
-        whole = Boxes.whole(*self.dense.facts.box, relu.sides(relu.units), np.array([self.bound]))
-        batch = max(_BATCH_UNITS // (len(relu.units) * self.dense.flat.dimension), 1)
-        outcome = split(SplitGoals(measure, probe, targets, [0]), whole, batch, budget, pool)
+        goals = Goals(measure, targets, probe, [0], self.dense.flat.dimension)
+        outcome = refine(goals, relu, np.array([self.bound]), budget, tasks)
         self.bound, self.boxes = min(self.bound, float(outcome.bounds[0])), outcome.boxes
 
 

@@ -66,6 +66,7 @@ class Record:
     tangent: Array | None = None
     asked_gap: float | None = None
     asked_stationarity: float | None = None
+    search_work: float | None = None
 
 
 def write_record(path: str | os.PathLike[str], record: Record) -> None:

@@ -69,7 +69,7 @@ class Solution:
     """`gradient_norm` is the smallest that was proven, or else inf.
 
     The certificate is `points` and `weights`, or `evidence`, or both. `nonconvex` is the place that
-    stood in the way of a `lower_bound`.
+    stood in the way of a `lower_bound`, and `search_work` what branch and bound spent on one.
     `history` has a row of (calls, seconds, value) for some of the iterations. With constraints,
     `fun` is the objective alone, and `penalty_weights` belong to the certificate.
     """
@@ -97,6 +97,7 @@ class Solution:
     multipliers: list[Array] | None = None
     evidence: Evidence | None = None
     nonconvex: Place | None = None
+    search_work: int = 0
 
     @property
     def gap(self) -> float | None:

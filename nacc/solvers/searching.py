@@ -56,7 +56,7 @@ def minimize_globally(
         solutions.append(found)
         return (found.x, found.fun) if found.violation <= options.feasibility else None
 
-    lower_bound, x, fun = bound_minimum(
+    lower_bound, x, fun, work = bound_minimum(
         program,
         best.x,
         best.fun if best.violation <= options.feasibility else math.inf,
@@ -77,7 +77,9 @@ def minimize_globally(
     bounds = [
         each for each in (lower_bound, best.lower_bound) if each is not None and each > -math.inf
     ]
-    best = replace(best, lower_bound=min(max(bounds), best.fun) if bounds else None)
+    best = replace(
+        best, lower_bound=min(max(bounds), best.fun) if bounds else None, search_work=work
+    )
     if goal.is_met(best.fun, best.lower_bound, best.gradient_norm, best.violation):
         return ledger.close(described(program, replace(best, status="certified"), options))
     best = replace(best, status=ledger.ending() or "budget")

@@ -54,7 +54,7 @@ def test_names_relus_and_growth():
 
 
 def test_the_report_repeats_exactly_at_any_thread_count(monkeypatch):
-    monkeypatch.setattr("nacc.bounds.search.refiner._BATCH_UNITS", 100)
+    monkeypatch.setattr("nacc.bounds.branching.boxes._BATCH_UNITS", 100)
     first, second = (analyze(PROGRAM, threads=threads).as_dict() for threads in (1, 3))
     assert first["effort"]["boxes"] > 50
     assert first == second

@@ -1,6 +1,7 @@
 """The search's bounds and verdicts, against known minima and an independent evaluator."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import nacc
 from nacc.bounds import minimum, proving
 from nacc.bounds.branching import problem
 from nacc.bounds.minimum import bound_minimum, confirm_bound
+from nacc.files.results import write_record
 from nacc.frontend.expression import Expression
 from nacc.program.program import make_program
 from tests.bounds.test_soundness import extreme_network, trial_points
@@ -73,23 +75,32 @@ def test_a_minimum_is_proven_and_confirmed(text, least):
     assert least - 3e-6 <= found.lower_bound <= least
     assert found.fun - found.lower_bound <= 1e-6 * (1 + abs(found.fun))
     assert searched(program, threads=3).lower_bound == found.lower_bound
-    assert confirm_bound(program, found.lower_bound, 2)
-    assert not confirm_bound(program, least + 1e-3, 1)
+    assert confirm_bound(program, found.lower_bound, found.work, 2)
+    assert not confirm_bound(program, least + 1e-3, found.work, 1)
 
 
 def test_an_unfinished_search_keeps_a_bound_that_can_be_confirmed(monkeypatch):
     program = nacc.parse(CAMEL).program
     at_once = searched(program, interrupt=(True,)).lower_bound
     monkeypatch.setattr(minimum, "DEFAULT_OPERATIONS", 1e8)
-    later = searched(program).lower_bound
+    later, *_, work = searched(program)
     assert -math.inf < at_once < later < -1.04
-    assert confirm_bound(program, later, 1)
+    assert confirm_bound(program, later, work, 1)
+
+
+def test_verify_spends_only_about_the_work_that_the_result_records(monkeypatch, tmp_path):
+    monkeypatch.setattr(minimum, "_SPARE_WORK", 0)
+    circuit, path = nacc.parse(CAMEL), tmp_path / "result.npz"
+    record = circuit.solve(gap=1e-6).record()
+    for work, is_valid in ((record.search_work, True), (None, True), (1e3, False), (np.nan, False)):
+        write_record(path, replace(record, search_work=work))
+        assert circuit.verify(path).valid == is_valid
 
 
 def test_no_feasible_point_gives_an_infinite_bound():
     program = nacc.parse(ON_A_CIRCLE + "\nrequire x[0] + x[1] == 1.5").program
     assert searched(program).lower_bound == math.inf
-    assert confirm_bound(program, math.inf, 1)
+    assert confirm_bound(program, math.inf, None, 1)
 
 
 def classifier(inputs, radius, ball=None):

@@ -82,7 +82,7 @@ def test_layers_keep_their_names(tmp_path):
 
 
 def test_a_short_effort_is_reported_and_degrades_gradually(monkeypatch):
-    monkeypatch.setattr("nacc.bounds.search.dense._LEAST_ALLOWANCE", 0)
+    monkeypatch.setattr("nacc.bounds.dense._LEAST_ALLOWANCE", 0)
     random = np.random.default_rng(0)
     h = nacc.input("x", 60, lower=-0.01, upper=0.01) + 1
     for _ in range(8):

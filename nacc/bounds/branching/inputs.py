@@ -1,4 +1,4 @@
-"""Branching on inputs: each box is relaxed afresh, bounded, shrunk and halved."""
+"""Bounds a problem over boxes, by the planes under its rows, which also shrink the boxes."""
 
 import math
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nacc.backend import jit
+from nacc.bounds.branching.boxes import BoxBranching
 from nacc.bounds.branching.planes import Simplex, bound_planes, clip, new_simplex
 from nacc.bounds.branching.problem import Problem
 from nacc.bounds.branching.tree import Bounded, Nodes
@@ -13,12 +14,10 @@ from nacc.bounds.relaxation.dual import Dual, new_dual, reset, tune
 from nacc.bounds.relaxation.lanes import LANES
 from nacc.bounds.relaxation.network import Indices, NetworkArrays
 from nacc.bounds.relaxation.relaxation import ValueRelaxation
-from nacc.bounds.search.splitting import best_axes, halve
 from nacc.ir.arrays import AnyArray
 from nacc.ir.node import Array
 
 _STEPS, _RATE = 5, 0.5
-_BATCH_UNITS, _BATCH_WORK = 40_000, 100_000_000
 
 
 class _Rows(NamedTuple):
@@ -34,30 +33,14 @@ class _Rows(NamedTuple):
     box: Array
 
 
-class InputBranching:
-    """A node is a box, the sides of its stable kinks, a bound for each case, and an axis to cut."""
+class InputBranching(BoxBranching):
+    """A box has a bound for each of the problem's cases."""
 
     def __init__(self, problem: Problem, relaxation: ValueRelaxation) -> None:
-        self.problem, self.relaxation = problem, relaxation
-        most = min(_BATCH_UNITS // len(relaxation.units), _BATCH_WORK // relaxation.work)
-        self.batch = max(most // 2, 1)
+        super().__init__(relaxation, {"cases": np.full(problem.cases, -np.inf)})
+        self.problem = problem
 
-    def roots(self, target: float) -> Bounded:
-        problem, relaxation = self.problem, self.relaxation
-        whole = {
-            "lower": problem.lower,
-            "upper": problem.upper,
-            "sides": relaxation.sides(relaxation.units),
-            "cases": np.full(problem.cases, -np.inf),
-        }
-        return self._bound({key: row[None].copy() for key, row in whole.items()}, target, math.inf)
-
-    def expand(self, nodes: Nodes, target: float, level: float) -> Bounded:
-        children = {key: np.repeat(column, 2, 0) for key, column in nodes.items()}
-        halve(children["lower"], children["upper"], nodes["choice"])
-        return self._bound(children, target, level)
-
-    def _bound(self, nodes: Nodes, target: float, level: float) -> Bounded:
+    def bound(self, nodes: Nodes, target: float, level: float) -> Bounded:
         problem, network = self.problem, self.problem.flat.network
         lower, upper, inputs = nodes["lower"], nodes["upper"], len(problem.lower)
         swept = self.relaxation.forward(lower, upper, nodes["sides"])
@@ -65,18 +48,17 @@ class InputBranching:
         planes = np.zeros((4, len(units), inputs + 1))
         chosen, box = planes[2:].reshape(-1, inputs + 1), np.zeros((4, inputs))
         rows = _Rows(units, problem.starts, planes[:2], chosen, box)
-        points, slopes, before = lower / 2 + upper / 2, np.zeros(lower.shape), upper - lower
+        points, before = lower / 2 + upper / 2, upper - lower
         work = _bound_boxes(
             network.arrays,
             swept.units,
             new_dual(network.size, inputs),
             rows,
             new_simplex(len(chosen), inputs),
-            *(lower, upper, nodes["cases"], points, slopes),
+            *(lower, upper, nodes["cases"], points),
             *(target, level, _STEPS, _RATE),
         )
-        score = np.nan_to_num(swept.branching_score * (upper - lower) / before)
-        nodes["choice"] = best_axes(lower, upper, score, problem.upper - problem.lower)
+        self.choose(nodes, np.nan_to_num(swept.branching_score * (upper - lower) / before))
         nodes["sides"] = self.relaxation.sides(swept.units)
         # The level is all that is known of what this box and its ancestors have dropped.
         nodes["bound"] = np.minimum(nodes["cases"].min(1), level)
@@ -95,7 +77,6 @@ def _bound_boxes(
     uppers: Array,
     bounds: Array,
     points: Array,
-    slopes: Array,
     target: float,
     level: float,
     steps: int,
@@ -103,7 +84,7 @@ def _bound_boxes(
 ) -> int:
     """Raises each case's bound, and drops what is infeasible or above `level` from each box.
 
-    `points` and `slopes` get the lowest point and the steepness of the worst case's planes.
+    `points` get the lowest point of the worst case's planes.
     """
     work, count, inputs = 0, rows.starts[-1], lowers.shape[1]
     kept_lower, kept_upper, point = rows.box[0], rows.box[1], rows.box[2]
@@ -138,7 +119,6 @@ def _bound_boxes(
                     worst = bounds[at, case]
                     for axis in range(inputs):
                         points[at, axis] = point[axis]
-                        slopes[at, axis] = abs(simplex.combined[axis])
             if bounds[at, case] >= target:
                 continue
             low, high, is_left = point, rows.box[3], True

@@ -1,15 +1,13 @@
 """Branching on kinks: the whole box keeps one relaxation, and multipliers hold each branch."""
 
-import threading
-from typing import Any
-
 import numpy as np
 
+from nacc.bounds.branching.duals import Duals
 from nacc.bounds.branching.problem import Problem
-from nacc.bounds.branching.tree import Bounded, Nodes
-from nacc.bounds.relaxation.dual import Dual, new_dual, reset, tune
+from nacc.bounds.branching.tree import Bounded, Nodes, twins
+from nacc.bounds.relaxation.dual import Dual
 from nacc.bounds.relaxation.lanes import LANES
-from nacc.bounds.relaxation.network import Indices, Kind
+from nacc.bounds.relaxation.network import Kind
 from nacc.ir.arrays import AnyArray
 
 _ROOT_STEPS, _ROOT_RATE = 100, 0.3
@@ -17,28 +15,10 @@ _STEPS, _RATE = 15, 0.3
 _CANDIDATES, _LOWER_WEIGHT = 4, 0.3
 
 
-class Duals(threading.local):
-    """One work space for each thread."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.dual = problem, new_dual(problem.flat.network.size, len(problem.lower))
-
-    def start(self, units: AnyArray, aims: Indices, signs: Any = 1.0) -> Dual:
-        """Aims the first lanes, with the usual lines and no multipliers."""
-        dual = self.dual
-        reset(self.problem.flat.network.arrays, units, dual, self.problem.constraints)
-        dual.aims[:], dual.signs[:] = aims[0], 0.0
-        dual.aims[: len(aims)], dual.signs[: len(aims)] = aims, signs
-        return dual
-
-    def tune(self, units: AnyArray, steps: int, rate: float, enough: float) -> int:
-        return tune(self.problem.flat.network.arrays, units, self.dual, steps, rate, enough)
-
-
 class KinkBranching:
     """A node is a case, a side and a parameter for each free unit, and the next kink to split."""
 
-    batch = LANES // 2
+    batch, least_round = LANES // 2, LANES
 
     def __init__(self, problem: Problem, units: AnyArray) -> None:
         self.problem, self.units, self.duals = problem, units, Duals(problem)
@@ -57,11 +37,16 @@ class KinkBranching:
             sides, parameters = (np.tile(row, (len(aims), 1)) for row in self._usual)
             nodes: Nodes = {"aim": aims, "sides": sides.astype(np.int8), "parameters": parameters}
             nodes["bound"] = self.units["low"][aims]
-            parts.append(self._bound(nodes, target, _ROOT_STEPS, _ROOT_RATE))
+            found = self._bound(nodes, target, _ROOT_STEPS, _ROOT_RATE)
+            if (nodes["bound"] < target).any():
+                bounds, work = self.duals.with_planes(self.units, aims, target)
+                nodes["bound"] = np.maximum(nodes["bound"], bounds)
+                found = found._replace(work=found.work + work)
+            parts.append(found)
         return Bounded.joined(parts)
 
     def expand(self, nodes: Nodes, target: float, level: float) -> Bounded:
-        children = {key: np.repeat(column, 2, 0) for key, column in nodes.items()}
+        children = twins(nodes)
         at = np.arange(len(children["bound"]))
         place = at, children["choice"]
         children["sides"][place] = 1 - 2 * (at % 2)

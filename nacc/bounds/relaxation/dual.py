@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nacc.backend import jit
+from nacc.bounds.relaxation.envelope import substitute_plane, tilt_plane
 from nacc.bounds.relaxation.lanes import (
     LANES,
+    clamped,
     if_positive,
     load,
     magnitude,
@@ -30,6 +32,7 @@ from nacc.rigorous.rounding import TINY
 
 _SQUARE = int(FIRST_KINDS[SQUARE])
 _UNIT_WORK = 12
+_TILT = 0.5
 
 
 class Dual(NamedTuple):
@@ -40,6 +43,7 @@ class Dual(NamedTuple):
     the inputs' `coefficients`, and the best bound of the steps so far. `values` holds the point
     where that plane is least. `cone` lists the units that matter, last first. A square of one input
     in a constraint, as in a ball, is that input's partner: its best line has a closed form.
+    An unstable kink whose entries have `shares` gets a plane of envelope.py in place of its chord.
     """
 
     aims: Indices
@@ -56,6 +60,7 @@ class Dual(NamedTuple):
     is_read: AnyArray
     cone: Indices
     partners: Indices
+    shares: Array
 
 
 def new_dual(units: int, inputs: int) -> Dual:
@@ -77,6 +82,7 @@ def new_dual(units: int, inputs: int) -> Dual:
         is_read=np.zeros(units, dtype=np.bool_),
         cone=np.zeros(units + 1, dtype=np.int64),
         partners=np.zeros(inputs, dtype=np.int64),
+        shares=new_rows(0),
     )
 
 
@@ -179,6 +185,11 @@ def tune(
 
 
 @jit.inner
+def _has_plane(table: NetworkArrays, unit: Any, dual: Dual, index: int) -> bool:
+    return table.starts[index + 1] <= len(dual.shares) and is_unstable(table.kinds[index], unit)
+
+
+@jit.inner
 def _is_level(unit: Any) -> bool:
     return bool(unit.upper_slope == 0 and unit.lower_slope == 0)
 
@@ -263,11 +274,11 @@ def _backward(
                 2 * table.weights[entry] * coefficient
             )
             share = (0.0 - pull - unit.low) / (unit.high - unit.low)
-            store(
-                dual.parameters,
-                index,
-                if_positive(share, if_positive(share - 1.0, 1.0, share), 0.0),
-            )
+            store(dual.parameters, index, clamped(share))
+        if _has_plane(table, unit, dual, index):
+            above = if_positive(coefficient, 0.0, coefficient)
+            constant += substitute_plane(table, units, dual.shares, index, above, coefficients)
+            coefficient = if_positive(coefficient, coefficient, 0.0)
         slope, offset = _line(table.kinds[index], unit, dual, index)
         passed, size = coefficient * slope, unit.size if is_sloped else 0.0
         steepness = magnitude(passed)
@@ -334,7 +345,12 @@ def _ascend(
             shift, source = if_positive(coefficient, 0.5 * slope - z, 0.0), table.columns[entry]
             store(dual.values, source, load(dual.values, source) + shift / table.weights[entry])
             z += shift
-        store(dual.values, index, slope * z + offset)
+        value = slope * z + offset
+        if _has_plane(table, unit, dual, index):
+            tilt = if_positive(0.0 - coefficient, _TILT * rate, 0.0)
+            height = tilt_plane(table, units, dual.shares, index, dual.values, tilt)
+            value = if_positive(coefficient, value, height)
+        store(dual.values, index, value)
         if entry >= 0 or not dual.is_free[index]:
             continue
         side, parameter = load(dual.sides, index), load(dual.parameters, index)

@@ -207,7 +207,8 @@ def flatten(
         for earlier, later in itertools.pairwise(members):
             partners[later] = earlier
     order = np.argsort(rows, kind="stable")
-    levels = _levels(rows[order], columns[order], partners, kinds > Kind.SOURCE)
+    levels = (kinds > Kind.SOURCE).astype(np.int64)
+    _raise_levels(rows[order], columns[order], partners, levels)
     is_unit = kinds >= Kind.SOURCE
     compact = np.cumsum(is_unit) - 1
     network, numbers = sorted_network(
@@ -267,13 +268,12 @@ def _times(left: Array, right: Array) -> Array:
     return np.where(is_safe, product, np.nan)
 
 
-@jit.allocating_entry
-def _levels(rows: Indices, columns: Indices, partners: Indices, has_argument: AnyArray) -> Indices:
-    """The longest path to each gate. The units of one curve share a level."""
-    levels = np.zeros(len(partners), dtype=np.int64)
+@jit.entry
+def _raise_levels(rows: Indices, columns: Indices, partners: Indices, levels: Indices) -> None:
+    """To the longest path to each gate. The units of one curve share a level."""
     entry = 0
     for gate in range(len(partners)):
-        level = max(int(has_argument[gate]), levels[partners[gate]])
+        level = max(levels[gate], levels[partners[gate]])
         while entry < len(rows) and rows[entry] == gate:
             level = max(level, levels[columns[entry]] + 1)
             entry += 1
@@ -281,4 +281,3 @@ def _levels(rows: Indices, columns: Indices, partners: Indices, has_argument: An
         while partners[other] != other:
             other = partners[other]
             levels[other] = level
-    return levels

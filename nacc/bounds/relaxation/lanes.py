@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from nacc.backend import jit
 from nacc.ir.node import Array
 
 LANES = 16
@@ -138,3 +139,9 @@ def times(typing: Any, factor: Any, z: Any) -> Any:
         return builder.select(is_zero, factor, builder.fmul(factor, z))
 
     return _lanewise(multiply, factor, z)
+
+
+@jit.inner
+def clamped(share: Any) -> Any:
+    """The nearest number from 0 to 1, and 0 for NaN."""
+    return if_positive(share, if_positive(share - 1.0, 1.0, share), 0.0)

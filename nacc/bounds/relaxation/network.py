@@ -98,6 +98,16 @@ class Network:
         return [curved_units(self.kinds[first:last], first) for first, last in self.spans]
 
     @cached_property
+    def is_kink(self) -> NDArray[np.bool_]:
+        return np.asarray((self.kinds == Kind.RELU) | (self.kinds == Kind.ABS))
+
+    def without(self, is_zero: NDArray[np.bool_]) -> Network:
+        """The same units, none of which reads these any more."""
+        kept = ~is_zero[self.columns]
+        entries = {name: getattr(self, name)[kept] for name in ("rows", "columns", "weights")}
+        return replace(self, **entries)
+
+    @cached_property
     def error(self) -> float:
         """Bounds the relative error of any sum along a row, a column or the units, twice over."""
         longest = max(np.diff(self.starts).max(), np.bincount(self.columns, minlength=1).max())
@@ -156,8 +166,11 @@ class Reverse:
     totals: tuple[int, int]
 
 
-def reverse(network: Network, dimension: int, output: int) -> Reverse:
-    """Nothing may read `output`. The inputs come first, and then the number 1."""
+def reverse(network: Network, dimension: int, output: int, is_off: NDArray[np.bool_]) -> Reverse:
+    """Nothing may read `output`. The inputs come first, and then the number 1.
+
+    A unit that `is_off` passes nothing back.
+    """
     count, top = network.size, int(network.levels[-1])
     kinds = np.full(count, Kind.SCALE)
     kinds[[dimension, output]] = Kind.SOURCE
@@ -166,7 +179,7 @@ def reverse(network: Network, dimension: int, output: int) -> Reverse:
     measures = np.repeat([FIRST_KINDS[SQUARE], Kind.ABS, Kind.RESULT], [dimension, dimension, 2])
     terms = count + np.arange(2 * dimension)
     totals = count + 2 * dimension + np.repeat([0, 1], dimension)
-    varying = network.columns != dimension
+    varying = (network.columns != dimension) & ~is_off[network.rows]
     mirrored, numbers = sorted_network(
         np.concatenate([kinds, measures]),
         np.concatenate([top - network.levels, top + 1 + (measures == Kind.RESULT)]),

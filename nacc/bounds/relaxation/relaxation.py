@@ -1,6 +1,6 @@
 """Bounds a network's values and derivatives over batches of boxes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,17 +38,19 @@ class ValueRelaxation:
 
     With a `width`, they hold for every softrelu variant up to that width, gate by gate.
     `allowance` is the most work that substitution may take for one box in one sweep.
+    Nothing in `flat` reads a relu that is off over the whole box.
     """
 
     def __init__(
         self, flat: Flattened, lower: Array, upper: Array, width: float, allowance: int
     ) -> None:
         self.flat, self.width, self.allowance = flat, width, allowance
-        kinds = flat.network.kinds
-        self.kinks = np.flatnonzero((kinds == Kind.RELU) | (kinds == Kind.ABS))
+        self.box, self.kinks = (lower, upper), np.flatnonzero(flat.network.is_kink)
         self.units = _unknown(flat.network, flat.dimension)
         whole = self.forward(lower[None], upper[None], np.zeros((1, len(self.kinks))), _ALL)
         self.units, self.work, self.is_shortened = whole.units[0], whole.work, whole.is_shortened
+        self.is_off = (flat.network.kinds == Kind.RELU) & (self.units["slope_high"] == 0)
+        self.flat = replace(flat, network=flat.network.without(self.is_off))
 
     def forward(self, lower: Array, upper: Array, sides: AnyArray, wanted: Wanted = _NONE) -> Swept:
         """`sides` are those of the kinks in boxes that hold these."""
@@ -75,7 +77,7 @@ class Relaxation(ValueRelaxation):
         self, flat: Flattened, lower: Array, upper: Array, width: float, allowance: int
     ) -> None:
         super().__init__(flat, lower, upper, width, allowance)
-        self.reverse = reverse(flat.network, flat.dimension, flat.output)
+        self.reverse = reverse(self.flat.network, flat.dimension, flat.output, self.is_off)
         self.sloped = np.flatnonzero(flat.network.kinds > Kind.SCALE)
         self.adjoints = _unknown(self.reverse.network, int(self.reverse.mirror[flat.output]))
         back = self.backward(self.units[None], wanted=_ALL)

@@ -1,1 +1,0 @@
-"""Tightens the relaxations, over the whole box and by branch and bound."""
