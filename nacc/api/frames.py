@@ -1,7 +1,7 @@
-"""Makes the operators of pandas and polars leave an expression to nacc, while a function is traced.
+"""Makes the operators of pandas and polars leave an expression to nacc.
 
 pandas' `@` would take an expression apart element by element, and polars refuses one. Neither asks
-the other operand first.
+the other operand first, so their methods are wrapped. On any other operand these do as before.
 """
 
 import contextlib
@@ -12,7 +12,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from nacc.frontend.expression import Expression, as_expression, labelled
+from nacc.frontend.expression import Expression, as_expression
+from nacc.frontend.operators import labelled
 
 _PRODUCTS = {"__matmul__": operator.matmul, "dot": operator.matmul}
 _OTHERS = ("add", "sub", "mul", "truediv", "pow", "lt", "le", "gt", "ge")
@@ -20,6 +21,7 @@ _METHODS = {
     "pandas": _PRODUCTS,
     "polars": _PRODUCTS | {f"__{name}__": getattr(operator, name) for name in _OTHERS},
 }
+_originals: dict[tuple[type, str], Any] = {}
 _lock = threading.RLock()
 
 
@@ -42,19 +44,32 @@ def _deferring_ufunc(original: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-@contextlib.contextmanager
-def deferring_frames() -> Iterator[None]:
-    """On any other operand the methods do as before, so other threads see no change."""
+def defer_frames() -> list[tuple[type, str]]:
+    """Wraps the methods of the libraries that are loaded, and lists those that it has wrapped."""
     loaded = [(name, sys.modules[name]) for name in _METHODS if name in sys.modules]
-    with _lock, contextlib.ExitStack() as undo:
+    wrapped = []
+    with _lock:
         for package, module in loaded:
             for kind in (module.Series, module.DataFrame):
-                for name, original in list(vars(kind).items()):
-                    if name in _METHODS[package] or name == "__array_ufunc__":
+                for name in (*_METHODS[package], "__array_ufunc__"):
+                    if name in vars(kind) and (kind, name) not in _originals:
+                        original = _originals[kind, name] = vars(kind)[name]
                         instead = _METHODS[package].get(name)
                         new = (
                             _deferring(original, instead) if instead else _deferring_ufunc(original)
                         )
-                        undo.callback(setattr, kind, name, original)
                         setattr(kind, name, new)
-        yield
+                        wrapped.append((kind, name))
+    return wrapped
+
+
+@contextlib.contextmanager
+def deferring_frames() -> Iterator[None]:
+    """For as long as a function is traced."""
+    with _lock:
+        wrapped = defer_frames()
+        try:
+            yield
+        finally:
+            for kind, name in wrapped:
+                setattr(kind, name, _originals.pop((kind, name)))

@@ -12,7 +12,7 @@ from nacc.api.circuit import Circuit
 from nacc.api.frames import deferring_frames
 from nacc.api.overwrites import check_overwrites
 from nacc.api.stand_ins import StandIns
-from nacc.api.variables import input
+from nacc.api.variables import traced_input
 from nacc.errors import NaccError, raised
 from nacc.frontend import functions
 from nacc.frontend.expression import (
@@ -27,6 +27,7 @@ from nacc.frontend.expression import (
 from nacc.frontend.places import failed_call
 from nacc.frontend.scipy_forms import ranges
 from nacc.ir import build
+from nacc.ir.collection import paused_collection
 from nacc.ir.node import Array, ordered
 from nacc.program.program import Program
 
@@ -35,6 +36,7 @@ _ADVICE = "Build the value with operators and NumPy's functions, which docs/api.
 _LARGEST_COMPARED = 1 << 24
 
 
+@paused_collection()
 def trace(
     fun: Callable[..., Operand],
     x0: ArrayLike,
@@ -52,7 +54,7 @@ def trace(
     """
     expect("fun", fun, Callable, "a function")
     start = build.float_array(x0)
-    x = input("x", start.shape, lower=lower, upper=upper, start=start)
+    x = traced_input("x", start.shape, lower=lower, upper=upper, start=start)
     try:
         circuit = _traced(fun, x, args, constraints, StandIns(thorough=False))
     except NaccError:
@@ -139,8 +141,8 @@ def _refusal(error: Exception) -> NaccError:
 
 def _compare(fun: Callable[[Array], Any], program: Program) -> None:
     """Tracing cannot see a test of an array's type, or every change in place, but values can."""
-    nodes = ordered([program.output])
-    if len(program.variables) > 1 or max(node.size for node in nodes) > _LARGEST_COMPARED:
+    sizes = (node.size for node in ordered([program.output]) if node.shape)
+    if len(program.variables) > 1 or max(sizes, default=1) > _LARGEST_COMPARED:
         return
     lower, upper, start = program.region
     # A start of zeros or ones would hide many a difference.

@@ -1,7 +1,9 @@
 """Declares variables from Python, keeping the call so that a box can follow data of a new shape."""
 
-from typing import Protocol
+import functools
+from typing import Any, Protocol
 
+from nacc.api.frames import defer_frames
 from nacc.frontend import declare
 from nacc.frontend.expression import Expression, Operand, operation
 from nacc.ir.node import Draw
@@ -19,5 +21,16 @@ class Declarer(Protocol):
     ) -> Expression: ...
 
 
-input: Declarer = operation(declare.input)
-bias: Declarer = operation(declare.bias)
+def _beside_frames(declarer: Declarer) -> Declarer:
+    """The user's own code builds on such a variable, at any later time."""
+
+    @functools.wraps(declarer)
+    def declared(*arguments: Any, **keywords: Any) -> Expression:
+        defer_frames()
+        return declarer(*arguments, **keywords)
+
+    return declared
+
+
+traced_input: Declarer = operation(declare.input)
+input, bias = _beside_frames(traced_input), _beside_frames(operation(declare.bias))

@@ -1,4 +1,4 @@
-"""Expressions: nodes with NumPy's operators, and a record of the call that made each."""
+"""Expressions: nodes that act as arrays, each with a record of the call that made it."""
 
 import copy
 import functools
@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from nacc import limits
 from nacc.errors import NaccError, Place, current_place
 from nacc.frontend import indexing
-from nacc.frontend.numpy_calls import NUMPY_FUNCTIONS, UFUNC_METHODS, is_float, needed, translated
+from nacc.frontend.numpy_calls import NUMPY_FUNCTIONS, is_float
+from nacc.frontend.operators import Operators, method_for
 from nacc.frontend.places import calling_place
 from nacc.ir import build
 from nacc.ir.node import Node, Shape, next_serial
@@ -59,27 +60,6 @@ overwrites: ContextVar[list[Overwrite] | None] = ContextVar("overwrites", defaul
 decider: ContextVar[Callable[[Expression], bool] | None] = ContextVar("decider", default=None)
 
 
-def _call(function: Any, *, swap: bool = False) -> Callable[..., Any]:
-    """A method that stands for a NumPy function, so that both spellings share one definition."""
-
-    def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        ordered = (*arguments, self) if swap else (self, *arguments)
-        result = NUMPY_FUNCTIONS[function.__name__](*ordered, **(keywords and needed(keywords)))
-        return labelled(result, ordered)
-
-    return method
-
-
-def labelled(result: Any, operands: Iterable[Any]) -> Any:
-    """A new array that is made of a column or a frame takes on their methods."""
-    is_array = type(result) is Expression and result.node.shape and result.recipe
-    if is_array and any(hasattr(each, "to_numpy") for each in operands):
-        from nacc.frontend.labelled import Labelled
-
-        result.__class__ = Labelled
-    return result
-
-
 def _in_place(function: Any) -> Callable[..., Any]:
     def method(self: Expression, other: Any) -> Any:
         new = NUMPY_FUNCTIONS[function.__name__](self, other)
@@ -90,66 +70,7 @@ def _in_place(function: Any) -> Callable[..., Any]:
     return method
 
 
-class _Operators:
-    """NumPy's operators and protocols, which all lead to the one table of functions."""
-
-    __slots__ = ()
-    __pandas_priority__ = 5000  # Above a frame's, so that pandas leaves its operators to these.
-
-    def __array_ufunc__(self, function: Any, method: str, *operands: Any, **keywords: Any) -> Any:
-        name = function.__name__
-        if method == "outer" and not keywords:
-            left, right = map(as_expression, operands)
-            return function(left[(..., *[None] * right.ndim)], right)
-        if stands_for := UFUNC_METHODS.get((name, method)):
-            return translated(stands_for, stands_for, operands, {"axis": 0, **keywords})
-        (out,) = keywords.pop("out", [None])
-        if method != "__call__" or not (
-            out is None or (isinstance(out, np.ndarray) and out.dtype.hasobject)
-        ):
-            raise NaccError(
-                f"np.{name} works on expressions only as a plain call",
-                "Write `a = a + b` in place of `a += b`, and sum, max or min in place of reduce.",
-            )
-        module = "np" if getattr(np, name, None) is function else "scipy.special"
-        result = translated(f"{module}.{name}", name, operands, keywords, is_checked=not keywords)
-        if out is not None:
-            # `a += b` binds the result to a. Any other name for the old array now fails if read.
-            result = as_expression(result) + np.zeros(out.shape)
-            out[...] = np.nan
-        return labelled(result, operands)
-
-    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-        name = function.__name__
-        # Other modules, such as np.linalg and np.emath, give some of these names other meanings.
-        is_known = function in (np.linalg.norm, getattr(np, name, None))
-        typed = f"{function.__module__.replace('numpy', 'np')}.{name}"
-        return translated(typed, name if is_known else None, arguments, keywords)
-
-    def astype(self, dtype: Any, copy: bool = True) -> Expression:
-        converted = as_expression(self)  # type: ignore[arg-type]
-        if not (converted.boolean or is_float(dtype)):
-            raise NaccError(f"an expression cannot become an array of {dtype}", "Use floats.")
-        return elementwise(gates.ADD, converted, 0.0) if converted.boolean else converted.copy()
-
-    __add__, __radd__ = _call(np.add), _call(np.add, swap=True)
-    __sub__, __rsub__ = _call(np.subtract), _call(np.subtract, swap=True)
-    __mul__, __rmul__ = _call(np.multiply), _call(np.multiply, swap=True)
-    __truediv__, __rtruediv__ = _call(np.divide), _call(np.divide, swap=True)
-    __floordiv__, __rfloordiv__ = _call(np.floor_divide), _call(np.floor_divide, swap=True)
-    __mod__, __rmod__ = _call(np.remainder), _call(np.remainder, swap=True)
-    __pow__, __rpow__ = _call(np.power), _call(np.power, swap=True)
-    __matmul__, __rmatmul__ = _call(np.matmul), _call(np.matmul, swap=True)
-    __neg__, __pos__, __abs__ = _call(np.negative), _call(np.positive), _call(np.absolute)
-    __lt__, __le__ = _call(np.less), _call(np.less_equal)
-    __gt__, __ge__ = _call(np.greater), _call(np.greater_equal)
-    __and__ = __rand__ = _call(np.logical_and)
-    __or__ = __ror__ = _call(np.logical_or)
-    any, all = _call(np.any), _call(np.all)
-    __invert__ = _call(np.logical_not)
-
-
-class Constraint(_Operators):
+class Constraint(Operators):
     """`excess <= 0`, or `excess == 0` for an equality, elementwise. An inequality is a mask too."""
 
     def __init__(self, excess: Expression, *, equality: bool) -> None:
@@ -171,6 +92,9 @@ class Constraint(_Operators):
                 "`==` on variables is a constraint, and has no value", "Compare them by < or >."
             )
         return elementwise(gates.LESS_EQUAL, self.excess, 0.0)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Expression:
+        return self.mask.astype(dtype)
 
     def __bool__(self) -> bool:
         return bool(self.mask)
@@ -208,7 +132,7 @@ class _WatchedShape(tuple[int, ...]):
         return tuple, (self._owner.node.shape,)
 
 
-class Expression(_Operators):
+class Expression(Operators):
     """An array-valued function of variables, data and constants.
 
     `boolean` marks a mask. `new_axis` says that the source made an axis of length 1 itself, so that
@@ -307,6 +231,17 @@ class Expression(_Operators):
             "Write np.where(mask, new, old), or join the parts with np.concatenate.",
         )
 
+    def take_frame_methods(self) -> None:
+        if type(self) is Expression and self.node.shape and self.recipe:
+            from nacc.frontend.labelled import Labelled
+
+            self.__class__ = Labelled
+
+    def astype(self, dtype: Any, copy: bool = True) -> Expression:
+        if not (self.boolean or is_float(dtype)):
+            raise NaccError(f"an expression cannot become an array of {dtype}", "Use floats.")
+        return elementwise(gates.ADD, self, 0.0) if self.boolean else self.copy()
+
     def item(self) -> Expression:
         return self.reshape(())
 
@@ -330,13 +265,23 @@ class Expression(_Operators):
 
     __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
     __itruediv__, __ipow__ = map(_in_place, (np.divide, np.power))
-    __eq__, __ne__ = _call(np.equal), _call(np.not_equal)
+    __eq__, __ne__ = method_for(np.equal), method_for(np.not_equal)
     __hash__ = object.__hash__
-    squeeze, take, repeat = _call(np.squeeze), _call(np.take), _call(np.repeat)
-    cumprod, diagonal, trace = _call(np.cumprod), _call(np.diagonal), _call(np.trace)
-    sum, mean, std = _call(np.sum), _call(np.mean), _call(np.std)
-    max, min, clip, dot = _call(np.max), _call(np.min), _call(np.clip), _call(np.dot)
-    var, cumsum, prod, ravel = _call(np.var), _call(np.cumsum), _call(np.prod), _call(np.ravel)
+    squeeze, take, repeat = method_for(np.squeeze), method_for(np.take), method_for(np.repeat)
+    cumprod, diagonal, trace = method_for(np.cumprod), method_for(np.diagonal), method_for(np.trace)
+    sum, mean, std = method_for(np.sum), method_for(np.mean), method_for(np.std)
+    max, min, clip, dot = (
+        method_for(np.max),
+        method_for(np.min),
+        method_for(np.clip),
+        method_for(np.dot),
+    )
+    var, cumsum, prod, ravel = (
+        method_for(np.var),
+        method_for(np.cumsum),
+        method_for(np.prod),
+        method_for(np.ravel),
+    )
 
 
 def operation[**Parameters](

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from nacc.frontend.expression import Expression, labelled
+from nacc.frontend.expression import Expression
 from nacc.frontend.numpy_calls import NUMPY_FUNCTIONS
+from nacc.frontend.operators import labelled
 
 
 def _down_the_rows(name: str, **defaults: Any) -> Any:

@@ -1,5 +1,6 @@
 """Computes the values that depend on no unknown, in float64 and with sums in a fixed order."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -45,16 +46,27 @@ def evaluate(roots: Sequence[Node], given: Mapping[Node, Array] | None = None) -
     nodes = ordered((root for root in roots if root not in values), stop=given.__contains__)
     readers = Counter(operand for node in nodes if node not in given for operand in node.operands)
     readers.update(roots)
-    for node in nodes:
-        if node in given:
-            values[node] = given[node]
-            continue
-        values[node] = compute(node, [values[operand] for operand in node.operands])
-        for operand in node.operands:
-            readers[operand] -= 1
-            if not readers[operand]:
-                del values[operand]
+    with ieee_mode(), np.errstate(all="ignore"):
+        for node in nodes:
+            if node in given:
+                values[node] = given[node]
+                continue
+            operands = [values[operand] for operand in node.operands]
+            value = _one_number(node, operands)
+            values[node] = compute(node, operands) if value is None else value
+            for operand in node.operands:
+                readers[operand] -= 1
+                if not readers[operand]:
+                    del values[operand]
     return [values[root] for root in roots]
+
+
+def _one_number(node: Node, operands: Sequence[Array]) -> Array | None:
+    """The quick way for a gate on scalars, if its value is finite."""
+    if node.shape or not (isinstance(node, Map) and node.gate.evaluate):
+        return None
+    number = node.gate.evaluate(*operands)
+    return np.array(number, np.float64) if math.isfinite(number) else None
 
 
 def compute(node: Node, operands: Sequence[Array]) -> Array:

@@ -5,6 +5,7 @@ Build them through `nacc.ir.build`, which checks shapes and folds constants.
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -451,7 +452,7 @@ def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -
                 if operand not in seen:
                     seen.add(operand)
                     pending.append(operand)
-    return sorted(seen, key=lambda node: node.serial)
+    return sorted(seen, key=operator.attrgetter("serial"))
 
 
 def circuit_nodes(roots: Iterable[Node]) -> list[Node]:

@@ -217,6 +217,15 @@ def test_columns_and_frames_stay_whole_arrays(table):
     assert dict(vars(type(table))) == before
 
 
+@pytest.mark.parametrize("table", [POLARS, POLARS.to_pandas()], ids=["polars", "pandas"])
+def test_columns_and_frames_may_come_first_outside_trace(table):
+    w = nacc.input("w", 3)
+    circuit = nacc.Circuit(abs(table["b"] - table @ w - table["a"] * w[0]).sum())
+    assert len(nacc.ir.node.ordered(circuit.program.roots)) < 20
+    assert circuit.compile().value([0.5, 0, 0]) == pytest.approx(abs(Y - T).sum())
+    assert (table["a"] * 2).to_list() == list(2 * T)
+
+
 @pytest.mark.parametrize(
     ("column", "words"),
     [
