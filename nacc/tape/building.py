@@ -9,6 +9,7 @@ import numpy as np
 
 from nacc.errors import Place
 from nacc.ir.arrays import AnyArray, merge_last, rearrange
+from nacc.ir.collection import paused_collection
 from nacc.ir.node import (
     Array,
     Concat,
@@ -62,6 +63,7 @@ def _name(rule: Rule | None) -> str:
     return rule.name if isinstance(rule, Curve) else rule or ""
 
 
+@paused_collection()
 def make_tape(program: Program, most_edges: float = MOST_EDGES) -> Tape | None:
     """None if it would be too large. Data that are small enough are gathered, wherever they lie."""
     builder = _Builder(program)
