@@ -27,7 +27,7 @@ from nacc.ops import gates
 from nacc.program.program import Program
 from nacc.tape import forms, sweeps
 from nacc.tape.curves import Curve, curve
-from nacc.tape.piecewise import convex_form
+from nacc.tape.forms.piecewise import convex_form
 from nacc.tape.table import Family, Indices, Rule, Table, Tape
 
 # A tape and the work on it take about 100 bytes for each edge.

@@ -22,9 +22,14 @@ HUBER = Gate("huber", 2, "smooth", lambda r, k: (m := np.minimum(abs(r), k)) * (
 RECIPROCAL = Gate(
     "reciprocal", 1, "smooth", np.reciprocal, domain=lambda z: (z.lower > 0) | (z.upper < 0)
 )
+# Affine in z, by a number that no float holds. c is fixed and above 0.
+TIMES_ROOT = Gate("times root", 2, "smooth", lambda z, c: z * np.sqrt(c))
+OVER = Gate("over", 2, "smooth", np.divide)
+PLUS_LOG = Gate("plus log", 2, "smooth", lambda z, c: z + np.log(c))
 # The sign of the second derivative, which an enclosure loses where that tends to 0.
 _BENDS = {
     **dict.fromkeys(("exp", "expm1", "entropy", "power", "huber"), 1),
+    **dict.fromkeys(("times root", "over", "plus log"), 1),
     **dict.fromkeys(("log", "log1p", "sqrt", "log_ndtr"), -1),
 }
 
@@ -88,6 +93,8 @@ class Curve:
             return [_entropy(z, operands[1], order)] * 2**order
         if self.gate is HUBER:
             return [_huber(z, operands[1], order)] * 2**order
+        if self.gate in (TIMES_ROOT, OVER, PLUS_LOG):
+            return [_affine(self.gate, z, operands[1], order)] * 2**order
         return elementary.derivatives(self.gate, operands, order)
 
 
@@ -129,6 +136,16 @@ def _huber(r: Interval, k: Interval, order: int) -> Interval:
         return Interval(least, np.minimum(np.maximum(r.upper, -k.lower), k.upper))
     lower, upper = map(HUBER.evaluate, (r.clearance, r.magnitude), k, strict=True)  # type: ignore[arg-type]
     return Interval(deflate(lower, 4), inflate(upper, 4))
+
+
+def _affine(gate: Gate, z: Interval, c: Interval, order: int) -> Interval:
+    if order == 2:
+        return point(0.0)
+    if gate is PLUS_LOG:
+        return point(1.0) if order else add(z, elementary.enclose(gates.LOG, c))
+    factor = reciprocal(c) if gate is OVER else elementary.enclose(gates.SQRT, c)
+    lower, upper = multiply(z, factor)
+    return factor if order else Interval(np.where(z.lower >= 0, np.fmax(lower, 0.0), lower), upper)
 
 
 def _power(z: Array, degree: int) -> Interval:

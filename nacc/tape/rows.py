@@ -87,8 +87,8 @@ class RowTerms:
         self.leaves = [key for key in fixed if key.axis is not None]
         factors = [factor for term in self.sums for factor in term.factors]
         self._fixed = [key.node for key in fixed] + factors
-        edges = sum(edge_count(key.node) for key in self._plan if key.node.varies)
-        self._block_rows = max(1, _BLOCK_EDGES * length // max(edges, _BLOCK_EDGES))
+        self.edges = sum(edge_count(key.node) for key in self._plan if key.node.varies)
+        self._block_rows = max(1, _BLOCK_EDGES * length // max(self.edges, _BLOCK_EDGES))
         self._values: Values | None = None
 
     def _by_rows(self, term: Term) -> Along:

@@ -102,6 +102,8 @@ def test_random_circuits_agree(seed, tmp_path, client):
         ("output mean(abs(r))", {}),
         ("require mean(r) >= 0.1\noutput mean(abs(r))", {}),
         ("require r <= 1\noutput mean(abs(r))", {"max_calls": 25}),
+        ("output mean(huber(1, r)) + 0.1 * sum(abs(w))", {}),
+        ("output max(abs(r))", {}),
         ("output mean(abs(r))", {"method": "goldstein", "max_calls": 40}),
         ("output mean(abs(r))", {"method": "pisgd", "steps": 200}),
     ],
@@ -114,6 +116,8 @@ def test_solves_agree(ending, options, folder, client):
     assert alone.success or "max_calls" in options
     for name in ("x", "fun", "points", "weights", "gradient_norm", "violation", "nfev", "status"):
         assert np.array_equal(getattr(alone, name), getattr(spread, name)), name
+    assert alone.lower_bound == spread.lower_bound
+    assert alone.lower_bound is not None or options
     assert alone.circuit.verify(spread) == spread.circuit.verify(alone)
 
 

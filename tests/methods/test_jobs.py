@@ -120,7 +120,7 @@ def test_chained_cb3():
 def test_logistic_lasso_matches_scikit_learn():
     result = solved("logistic_lasso")
     features, odd = result.value("X"), result.value("odd")
-    model = LogisticRegression(C=1 / (0.01 * len(odd)), l1_ratio=1, solver="saga", tol=1e-6)
+    model = LogisticRegression(alpha=0.01 * len(odd), l1_ratio=1, solver="saga", tol=1e-6)
     scores = (
         model.set_params(max_iter=1000, random_state=0)
         .fit(features, odd)

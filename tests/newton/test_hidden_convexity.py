@@ -6,7 +6,7 @@ from scipy import optimize, special
 
 import nacc
 from nacc.ir.evaluate import evaluate
-from nacc.tape.piecewise import convex_form
+from nacc.tape.forms.piecewise import convex_form
 
 DRAWS = np.random.default_rng(0)
 X, Y = DRAWS.normal(size=(60, 3)), DRAWS.standard_t(2, size=60)
@@ -43,6 +43,42 @@ def test_a_loss_in_pieces_is_bounded(loss, tmp_path):
     options = {"xatol": 1e-10, "fatol": 1e-14}
     least = optimize.minimize(fit, np.zeros(3), method="Nelder-Mead", options=options).fun
     assert_bounds(nacc.trace(fit, np.zeros(3)), least, tmp_path)
+
+
+LABELS, CLASSES, PRIOR = 1.0 * (Y > 0), np.eye(3)[np.arange(60) % 3], np.array([0.2, 0.3, 0.5])
+
+
+def cross_entropy(chances):
+    return -np.mean(LABELS * np.log(chances) + (1 - LABELS) * np.log(1 - chances))
+
+
+FORMS = {
+    "root mean square": lambda w: np.sqrt(np.mean((X @ w - Y) ** 2)),
+    "root of a product": lambda w: np.sqrt((r := X @ w - Y) @ r),
+    "charbonnier": lambda w: np.sqrt((X @ w - Y) ** 2 + 1e-3).mean(),
+    "pseudo-huber": lambda w: special.pseudo_huber(1.3, X @ w - Y).mean(),
+    "log cosh": lambda w: np.log(np.cosh(X @ w - Y)).mean(),
+    "log mean exp": lambda w: np.log(np.mean(np.exp(X @ w - Y))),
+    "logistic": lambda w: cross_entropy(1 / (1 + np.exp(-X @ w))),
+    "odds": lambda w: cross_entropy(np.exp(z := X @ w) / (1 + np.exp(z))),
+    "poisson": lambda w: np.mean((rate := np.exp(X @ w)) - abs(Y) * np.log(rate)),
+    "probit": lambda w: -np.log(special.ndtr(np.sign(Y) * (X @ w))).mean(),
+    "softmax": lambda w: -np.mean(CLASSES * np.log((e := np.exp(X * w)) / e.sum(1, keepdims=True))),
+    "berhu": lambda w: np.where(abs(r := X @ w - Y) < 1, abs(r), (r * r + 1) / 2).mean(),
+    "divergence": lambda p: np.sum(p * np.log(p / PRIOR)),
+    "difference of logarithms": lambda p: np.sum(p * (np.log(p) - np.log(PRIOR))),
+    "bits": lambda p: np.sum(p * np.log2(p)),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_common_form_is_bounded(name, tmp_path):
+    form, start = FORMS[name], np.full(3, 0.1)
+    lower = 1e-9 if form.__code__.co_varnames[0] == "p" else None
+    options = {"xatol": 1e-10, "fatol": 1e-14}
+    box = [(lower, None)] * 3
+    least = optimize.minimize(form, start, method="Nelder-Mead", bounds=box, options=options).fun
+    assert_bounds(nacc.trace(form, start, lower=lower), least, tmp_path)
 
 
 def test_the_convex_form_is_the_same_function_or_there_is_none():

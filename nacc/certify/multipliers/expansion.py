@@ -16,7 +16,7 @@ class Expansion:
     """Only kinks take the given slopes, or with None their own at x.
 
     `weight` is that of the objective. All that follows holds with t . (y - x) added to it, for any
-    t within `tilt`.
+    t within `linear_term`.
     """
 
     def __init__(
@@ -26,10 +26,10 @@ class Expansion:
         slopes: Array | None,
         multipliers: Array,
         weight: float = 1.0,
-        tilt: Array | float = 0.0,
+        linear_term: Array | float = 0.0,
     ) -> None:
         self.tape, self.x, self.multipliers = tape, x, multipliers
-        self.weight, self.tilt = weight, tilt
+        self.weight, self.linear_term = weight, linear_term
         self.values = tape.enclose(point(x))
         if not np.isfinite(self.values.upper - self.values.lower).all():
             raise UndecidedError("has a value that is not proven finite")
@@ -70,7 +70,10 @@ class Expansion:
 
     def seeds(self) -> Interval:
         seeds = self.tape.seeds(self.weight, point(self.multipliers))
-        seeds.lower[: len(self.x)], seeds.upper[: len(self.x)] = 0.0 - self.tilt, self.tilt
+        seeds.lower[: len(self.x)], seeds.upper[: len(self.x)] = (
+            0.0 - self.linear_term,
+            self.linear_term,
+        )
         return seeds
 
     @property

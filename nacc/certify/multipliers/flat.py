@@ -23,7 +23,7 @@ _MOST_VARIABLES, _MOST_PRODUCTS, _RANK_TOLERANCE = 3000, 3e9, 1e-11
 def pinned(expansion: Expansion, plus: Indices, minus: Indices) -> Tape | None:
     """None if no direction is proven flat. Those that the rows `plus - minus` miss are tried."""
     tape = expansion.tape
-    is_open = np.isinf(tape.lower) & np.isinf(tape.upper) & (expansion.tilt == 0)
+    is_open = np.isinf(tape.lower) & np.isinf(tape.upper) & (expansion.linear_term == 0)
     if not 0 < len(columns := np.flatnonzero(is_open)) <= _MOST_VARIABLES:
         return None
     found = row_jacobian(tape, expansion.slopes, plus, minus, columns, len(columns))

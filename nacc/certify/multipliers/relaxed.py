@@ -35,7 +35,9 @@ class Relaxation(NamedTuple):
         if anchor is None:
             raise MalformedError("the certificate of a relaxation needs an anchor")
         with proof_environment():
-            bound = global_bound(Expansion(self.tape, anchor, slopes, multipliers, tilt=self.doubt))
+            bound = global_bound(
+                Expansion(self.tape, anchor, slopes, multipliers, linear_term=self.doubt)
+            )
             if self.doubt.any():
                 shift = total(self.doubt * np.abs(anchor - self.tangent), 2)
                 return float(round_down(bound.value - shift))

@@ -39,7 +39,7 @@ from nacc.solvers.proven import (
     rank,
     with_margin,
 )
-from nacc.tape.building import make_tape
+from nacc.tape.building import MOST_EDGES, make_tape
 from nacc.tape.rows import Block, RowTerms, row_terms
 from nacc.tape.table import Indices, Tape
 
@@ -62,7 +62,8 @@ def convex_rows(program: Program) -> RowTerms | None:
     if terms := row_terms(program, _SAMPLES_IN_LONG_DATA * count):
         first = terms.joined(terms.each(_itself, 1, stop=_LEAST_SAMPLE))
         with proof_environment():
-            tape = make_tape(terms.restricted(first))
+            # Where most of the work stays whole, each round would cost as much as one solve.
+            tape = make_tape(terms.restricted(first), min(terms.edges / 2, MOST_EDGES))
             return terms if tape and Signs(tape).is_convex else None
     return None
 

@@ -4,16 +4,17 @@ Its parts rise and fall against each other, so their signs show nothing. The pie
 exactly, and the loss is written again as a sum of terms that are each convex.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
 from nacc.ir import build
-from nacc.ir.node import Array, Map, Named, Node
+from nacc.ir.node import Map, Named, Node
 from nacc.ops import gates
 from nacc.tape.curves import HUBER
+from nacc.tape.forms.patterns import Values
 
 _MOST_NODES, _MOST_OPEN = 40, 6
 _KINKS = gates.ABS, gates.RELU, gates.MAX, gates.MIN
@@ -45,11 +46,15 @@ class Quadratic(NamedTuple):
         return Quadratic(a * p, a * q + b * p, a * r + b * q + c * p)
 
 
-def convex_form(node: Map, values: Callable[[Node], Array]) -> Node | None:
-    """An equal node, if this one is such a loss, and curved between two of its knots."""
+def convex_form(node: Map, values: Values) -> Node | None:
+    """An equal node, if this one is such a loss."""
     for base, nodes in reversed(list(_regions(node))):
         try:
-            return _written(base, *_pieces(base, nodes, values))
+            knots, pieces = _pieces(base, nodes, values)
+            # Without a minimum, a loss that is curved only outside its knots shows its signs.
+            has_minimum = any(each.gate is gates.MIN for each in nodes)
+            if any(piece.square for piece in (pieces if has_minimum else pieces[1:-1])):
+                return _written(base, knots, pieces)
         except _UnfitError, OverflowError:
             continue
     return None
@@ -71,9 +76,7 @@ def _regions(root: Node) -> Iterator[tuple[Node, list[Map]]]:
             yield next(iter(pending)), nodes[::-1]
 
 
-def _pieces(
-    base: Node, nodes: list[Map], values: Callable[[Node], Array]
-) -> tuple[list[Fraction], list[Quadratic]]:
+def _pieces(base: Node, nodes: list[Map], values: Values) -> tuple[list[Fraction], list[Quadratic]]:
     """The knots, and the last node's polynomial before, between and after them."""
     numbers = {}
     for each in (operand for node in nodes for operand in node.operands if not operand.varies):
@@ -90,7 +93,8 @@ def _pieces(
         if len(knots) > _MOST_NODES:
             raise _UnfitError
         if len(knots) == known:
-            return ends, pieces
+            kept = [at for at, (left, right) in enumerate(pairwise(pieces)) if left != right] or [0]
+            return [ends[at] for at in kept], [pieces[0], *(pieces[at + 1] for at in kept)]
 
 
 def _piece(
@@ -116,11 +120,6 @@ def _piece(
 
 
 def _written(base: Node, knots: list[Fraction], pieces: list[Quadratic]) -> Node:
-    kept = [at for at, (left, right) in enumerate(pairwise(pieces)) if left != right]
-    knots, pieces = [knots[at] for at in kept], [pieces[0], *(pieces[at + 1] for at in kept)]
-    if not any(piece.square for piece in pieces[1:-1]):
-        raise _UnfitError
-
     def less(number: Fraction) -> Node:
         return build.apply(gates.SUBTRACT, base, _exactly(number)) if number else base
 
