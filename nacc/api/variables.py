@@ -1,6 +1,7 @@
 """Declares variables from Python, keeping the call so that a box can follow data of a new shape."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from nacc.api.frames import defer_frames
@@ -21,7 +22,7 @@ class Declarer(Protocol):
     ) -> Expression: ...
 
 
-def _beside_frames(declarer: Declarer) -> Declarer:
+def _beside_frames(declarer: Callable[..., Expression]) -> Declarer:
     """The user's own code builds on such a variable, at any later time."""
 
     @functools.wraps(declarer)
@@ -33,4 +34,4 @@ def _beside_frames(declarer: Declarer) -> Declarer:
 
 
 traced_input: Declarer = operation(declare.input)
-input, bias = _beside_frames(traced_input), _beside_frames(operation(declare.bias))
+input, bias = (operation(_beside_frames(each)) for each in (declare.input, declare.bias))
