@@ -129,8 +129,9 @@ def main():
             peer = per_call(plain_dask_call(client, rows))
         trips = round_trips(small)
 
-    assert all(alone[key] == spread[key] for key in ("x", "fun", "gradient_norm", "nfev"))
+    assert all(alone[key] == spread[key] for key in ("x", "fun", "lower_bound", "nfev"))
     print(f"\n{rows:,} rows of {COLUMNS} columns, {alone['status']} in {alone['nfev']} calls")
+    print(f"f = {alone['fun']}, with a gap of {alone['gap']}")
     for name, result in (("one process", alone), ("two workers", spread)):
         print(
             f"{name}: {result['process']:.1f} s, of which checking {result['checking_seconds']:.1f}"

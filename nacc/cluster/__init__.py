@@ -18,6 +18,6 @@ def connect(scheduler: Any, *, joint: bool = False) -> Workers | None:
     except ModuleNotFoundError as error:
         raise NaccError(
             f"a scheduler needs the dask extra ({error})",
-            'Install it with pip install "distributed>=2025.1".',
+            'Install it with pip install "distributed>=2027.1".',
         ) from None
     return workers_of(scheduler, joint)

@@ -23,6 +23,6 @@ def onnx(path: str | os.PathLike[str], x: Operand, output: str | None = None) ->
     except ModuleNotFoundError as error:
         raise NaccError(
             f"reading ONNX files needs the onnx extra ({error})",
-            'Install it with pip install "onnx>=1.17".',
+            'Install it with pip install "onnx>=1.24".',
         ) from None
     return translate(read_network(Path(path)), x, output)

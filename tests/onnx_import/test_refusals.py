@@ -191,4 +191,4 @@ def test_damaged_files_are_read_or_refused(tmp_path):
 def test_missing_extra_names_the_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "nacc.onnx_import.network")
-    assert 'pip install "onnx>=1.17"' in refusal(tmp_path / "net.onnx")
+    assert 'pip install "onnx>=1.24"' in refusal(tmp_path / "net.onnx")
