@@ -24,7 +24,9 @@ class BoxBranching(ABC):
         self.relaxation, (lower, upper) = relaxation, relaxation.box
         self._whole = {"lower": lower, "upper": upper, "sides": relaxation.sides(relaxation.units)}
         self._whole |= known
-        most = min(_BATCH_UNITS // len(relaxation.units), _BATCH_WORK // relaxation.work)
+        self.has_curves = any(relaxation.flat.network.curved)
+        self.box_work = relaxation.work - relaxation.overhead
+        most = min(_BATCH_UNITS // len(relaxation.units), _BATCH_WORK // self.box_work)
         self.batch = max(most // (2 * sweeps), 1)
         self.least_round = 2 * self.batch
 
@@ -43,12 +45,16 @@ class BoxBranching(ABC):
         """Renews the columns of boxes that hold what their parents knew."""
 
     def choose(self, nodes: Nodes, scores: Array) -> None:
-        """The input that scores most. A mild preference for long sides keeps any from starving."""
+        """The input that scores most. A mild preference for long sides keeps any from starving.
+
+        A short side settles kinks, and so loses its score. Curves stay open however short their
+        ranges, so with them the score is in proportion to the side.
+        """
         lower, upper = nodes["lower"], nodes["upper"]
         middles = lower / 2 + upper / 2
         lengths = np.nan_to_num((upper - lower) / (self._whole["upper"] - self._whole["lower"]))
         # Where nothing is known, as when the bounds are infinite, the longest side is halved.
         scores = np.where(scores.any(1, keepdims=True), scores, 1.0)
-        scores = scores * np.sqrt(np.sqrt(np.sqrt(lengths)))
+        scores = scores * (lengths if self.has_curves else np.sqrt(np.sqrt(np.sqrt(lengths))))
         scores *= (lower < middles) & (middles < upper) & (lengths > _SHORTEST_SIDE)
         nodes["choice"] = np.where(scores.any(1), scores.argmax(1), -1)

@@ -20,8 +20,9 @@ from nacc.ir.node import Array
 _PATIENCE = 10_000
 # Overtime takes at most this many allowances, for a bound over so many times the attained value,
 # which fell to this share in the last seven eighths of the work.
-_OVERTIME, _FAR, _FALL = 8, 3.0, 0.85
-# These searches are seldom finished, so even their first rounds take only the worst boxes.
+_OVERTIME, _FAR, _FALL = 8, 2.8, 0.85
+# These searches are seldom finished, so even their first rounds take only the worst boxes:
+# this many, or as many as cost what the calls of a sweep do.
 _LEAST_ROUND = 8
 
 
@@ -75,7 +76,9 @@ class _Measured(BoxBranching):
         self, goals: Goals, relaxation: ValueRelaxation, bounds: Array, budget: Allowance
     ) -> None:
         super().__init__(relaxation, {"bound": -bounds, "choice": np.array(-1)}, goals.sweeps)
-        self._goals, self._budget, self.least_round = goals, budget, _LEAST_ROUND
+        self._goals, self._budget = goals, budget
+        even = relaxation.overhead // (2 * goals.sweeps * self.box_work)
+        self.least_round = max(min(even, self.least_round), _LEAST_ROUND)
 
     def bound(self, nodes: Nodes, target: Any, level: float) -> Bounded:
         """Once time is up, boxes keep what their parents knew."""

@@ -17,7 +17,8 @@ from nacc.bounds.relaxation.relaxation import ValueRelaxation
 from nacc.ir.arrays import AnyArray
 from nacc.ir.node import Array
 
-_STEPS, _RATE = 5, 0.5
+# Curves make a box dear to relax, and then better lines are cheaper than more boxes.
+_STEPS, _CURVED_STEPS, _RATE = 5, 30, 0.5
 
 
 class _Rows(NamedTuple):
@@ -56,7 +57,7 @@ class InputBranching(BoxBranching):
             rows,
             new_simplex(len(chosen), inputs),
             *(lower, upper, nodes["cases"], points),
-            *(target, level, _STEPS, _RATE),
+            *(target, level, _CURVED_STEPS if self.has_curves else _STEPS, _RATE),
         )
         self.choose(nodes, np.nan_to_num(swept.branching_score * (upper - lower) / before))
         nodes["sides"] = self.relaxation.sides(swept.units)

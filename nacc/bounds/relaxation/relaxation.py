@@ -31,6 +31,7 @@ class Swept:
     branching_score: Array
     work: int
     is_shortened: bool = False
+    overhead: int = 0  # The part of the work that more boxes would share.
 
 
 class ValueRelaxation:
@@ -49,6 +50,7 @@ class ValueRelaxation:
         self.units = _unknown(flat.network, flat.dimension)
         whole = self.forward(lower[None], upper[None], np.zeros((1, len(self.kinks))), _ALL)
         self.units, self.work, self.is_shortened = whole.units[0], whole.work, whole.is_shortened
+        self.overhead = whole.overhead
         self.is_off = (flat.network.kinds == Kind.RELU) & (self.units["slope_high"] == 0)
         self.flat = replace(flat, network=flat.network.without(self.is_off))
 
@@ -82,6 +84,7 @@ class Relaxation(ValueRelaxation):
         self.adjoints = _unknown(self.reverse.network, int(self.reverse.mirror[flat.output]))
         back = self.backward(self.units[None], wanted=_ALL)
         self.adjoints, self.work = back.units[0], self.work + back.work
+        self.overhead += back.overhead
         self.is_shortened |= back.is_shortened
 
     def backward(self, forward: AnyArray, chosen: Wanted = _ALL, wanted: Wanted = _NONE) -> Swept:
@@ -167,7 +170,8 @@ def _sweep(
     table, scratch = network.arrays, new_scratch(network.size, inputs)
     branching_score = np.zeros((len(boxes), inputs))
     steps = list(zip(network.spans[only], network.curved[only], strict=True))
-    work = 16 * boxes.size + _LEVEL_WORK * len(steps)
+    overhead = _LEVEL_WORK * len(steps)
+    work = 16 * boxes.size + overhead
     for level, (span, curved) in enumerate(steps):
         # The last levels hold the results, so they get their share however deep the network is.
         share = max(allowance // len(steps), allowance >> (len(steps) - level + 1))
@@ -178,4 +182,5 @@ def _sweep(
         relax_curves(boxes, curved)
         groups = [each for members in curved.values() for each in members]
         work += sum(_KIND_WORK + _CURVE_WORK * len(boxes) * len(each) for each in groups)
-    return Swept(boxes, branching_score, work, bool(scratch.shortened[0]))
+        overhead += _KIND_WORK * len(groups)
+    return Swept(boxes, branching_score, work, bool(scratch.shortened[0]), overhead)
