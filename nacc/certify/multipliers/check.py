@@ -10,6 +10,7 @@ from nacc.certify.multipliers.bound import global_bound
 from nacc.certify.multipliers.expansion import Expansion, total
 from nacc.certify.multipliers.local import local_bound
 from nacc.certify.multipliers.nearby import nearby_norm
+from nacc.certify.multipliers.root import root_norm
 from nacc.claims import Evidence
 from nacc.errors import Place
 from nacc.ir.node import Array
@@ -44,6 +45,7 @@ def examine(tape: Tape, x: Array, evidence: Evidence, delta: float, epsilon: flo
         norm = local.norm
         if norm > epsilon and bound.concave is not None:
             norm = min(norm, nearby_norm(expansion, delta))
+            norm = norm if norm <= epsilon else min(norm, root_norm(expansion, delta))
         return Findings(
             float(expansion.violations.max(initial=0.0)),
             bound.value,

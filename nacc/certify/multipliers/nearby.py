@@ -13,11 +13,12 @@ import numpy as np
 
 from nacc.certify.multipliers.closure import is_solvable, row_jacobian
 from nacc.certify.multipliers.expansion import Expansion
+from nacc.ir.node import Array
 from nacc.rigorous.intervals import Interval, add, multiply, negate, outward, reciprocal
 from nacc.rigorous.rounding import inflate, norm_down, norm_up
 from nacc.tape.curves import Curve
 from nacc.tape.jacobian import NO_LIMIT
-from nacc.tape.table import Family, Indices, taken
+from nacc.tape.table import Family, Indices, Tape, taken
 
 # How far the point may be, as shares of each variable's size.
 _REACHES = (1e-13, 1e-11, 1e-9)
@@ -66,8 +67,12 @@ def _within(expansion: Expansion, radii: Any) -> float:
             and is_solvable(found[0].T.tocsr(), found[1].T.tocsr(), radii[moving], misses, 1.0)
         ):
             return math.inf
-    lower, upper = taken(adjoints, slice(tape.dimension))
-    # A face that x lies on holds the part of the gradient that points out of the box.
+    return residual_norm(tape, x, taken(adjoints, slice(tape.dimension)))
+
+
+def residual_norm(tape: Tape, x: Array, gradient: Interval) -> float:
+    """A face that x lies on holds the part of the gradient that points out of the box."""
+    lower, upper = gradient
     pushes = np.where(x == tape.upper, 0.0, -lower), np.where(x == tape.lower, 0.0, upper)
     return float(np.fmin(inflate(norm_up(np.maximum(np.maximum(*pushes), 0.0))), np.inf))
 

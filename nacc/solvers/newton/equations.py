@@ -19,6 +19,8 @@ _LONGEST_ROW = 24
 _SMALL_WORK, _DENSE_ENTRIES = 2e6, 4e7
 # In sparse operations: what a product in the Hessian costs, and a sparse step beyond a dense one.
 _PRODUCT_WORK, _SPARSE_OVERHEAD = 4, 5e4
+# The whole dense step gains less from BLAS than one product, and envelopes overstate sparse work.
+_STEP_GAIN, _OVERSTATED = 10, 4
 # In natural units: proximal terms on the unknowns and the multipliers, and the factor's guard.
 _PRIMAL, _DUAL, _GUARD = 1e-14, 1e-12, 1e-9
 # The most that the proximal term on a multiplier may be softened to.
@@ -41,14 +43,14 @@ class Equations:
         dense_work = len(model.left) * len(model.unknowns) ** 2 + size**3 / 3
         fits = max(len(model.plus), len(model.left), size) * size <= _DENSE_ENTRIES
         is_sparse = not (fits and dense_work <= _SMALL_WORK) and self._compose(point, _LONGEST_ROW)
-        rival = dense_work / DENSE_GAIN if fits else math.inf
+        rival = dense_work / _STEP_GAIN if fits else math.inf
         assembly = self._assembly_work() if is_sparse else 0.0
         # With as many long rows as unknowns, the factor would be dense anyway.
         is_sparse = is_sparse and not (fits and len(self.jacobian.kept) >= len(model.unknowns))
         if is_sparse and assembly < rival:
             self.system = SparseSystem(model, self.jacobian.rows(), self.jacobian.equations())
             self.work = self.system.work
-        if rival < self.work + assembly and self._compose(point, NO_LIMIT):
+        if rival < self.work / _OVERSTATED + assembly and self._compose(point, NO_LIMIT):
             self.system = DenseSystem(model, self.jacobian.rows())
             self.work = dense_work / DENSE_GAIN
         self.shift, self.sizes, self.row_sizes = 0.0, np.zeros(1), np.zeros(1)

@@ -160,9 +160,18 @@ class Model:
         """The true objective, and the most by which a constraint fails."""
         tape = self.tape
         values = self._sweep(tape.table, self._true_slopes, x, None)
-        excesses = values[tape.constraints]
-        violations = np.where(tape.is_equality, np.abs(excesses), excesses)
-        return float(values[tape.objective]), float(violations.max(initial=0.0))
+        return float(values[tape.objective]), self._violation(values)
+
+    def estimate(self, point: Point, x: Array) -> tuple[float, float]:
+        """The `outcome` at a point's variables to within rounding, without a sweep if it can."""
+        if self.epigraphs or self.norms or not self.weight:
+            return self.outcome(x)
+        halves = (self.costs[at[:, 0]] @ np.abs(point.rows[self.owners[at[:, 0]]]) for _, at in self.pairs)
+        return point.objective + float(sum(halves)), self._violation(point.values)
+
+    def _violation(self, values: Array) -> float:
+        excesses = values[self.tape.constraints]
+        return float(np.where(self.tape.is_equality, np.abs(excesses), excesses).max(initial=0.0))
 
     def evaluate(self, unknowns: Array) -> Point:
         slopes = self.slopes.copy()
@@ -205,7 +214,7 @@ class Model:
     def variables(self, unknowns: Array) -> Array:
         x = self.tape.lower.copy()
         x[self.free] = unknowns[: len(self.free)]
-        return np.clip(x, self.tape.lower, self.tape.upper)
+        return np.minimum(np.maximum(x, self.tape.lower), self.tape.upper)
 
     def evidence(self, point: Point, duals: Array, multipliers: Array) -> Evidence:
         slopes = point.slopes.copy()

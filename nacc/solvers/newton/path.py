@@ -116,6 +116,7 @@ class Path:
             lengths = equations.row_sizes[at][: norm.duals.size].reshape(norm.duals.shape).max(1)
             model.widths[norm.family.slots] = lengths * np.where(norm.is_rising, push, 1e-14)
         self._narrow(adjoints)
+        equations.update(self.point)
         self._filter = Filter(self._score(self.point, self.slacks.values).residual)
         return True
 
@@ -315,7 +316,8 @@ class Path:
                 model.widths[slots], self.barrier / np.abs(adjoints[slots])
             )
         if model.norms:
-            self._move(self.point.unknowns)
+            self.point = self._evaluate(self.point.unknowns)
+            model.differentiate(self.point)
 
     def _move(self, unknowns: Array) -> None:
         self.point = self._evaluate(unknowns)
