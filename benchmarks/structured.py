@@ -1,13 +1,14 @@
-"""Times whole default solves of .nac files, beside CVXPY with Clarabel where they are convex.
+"""Times whole default solves of .nac files, beside Clarabel or IPOPT.
 
-Usage: python -m benchmarks.structured FILE...
+Usage: python -m benchmarks.structured [--peer ipopt] FILE...
 
-The peer's model is read off the tape, with each linear stretch as one sparse matrix. Only its own
-`solve()` is timed. It covers circuits of affine rows under one layer of maxima, norms and squares.
+Each peer's model is read off the tape, which is not timed. CVXPY's `solve()` with Clarabel covers
+circuits of affine rows under one layer of maxima, norms and squares, with each linear stretch as
+one sparse matrix. For IPOPT, CasADi's `nlpsol` and its call are timed.
 """
 
+import argparse
 import math
-import sys
 import time
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import numpy as np
 from scipy import sparse
 
 import nacc
+from benchmarks.ipopt import ipopt_solver
 from nacc.tape.building import make_tape
 from nacc.tape.jacobian import NO_LIMIT, Jacobian
 
@@ -70,27 +72,33 @@ def timed(work):
     return work(), time.perf_counter() - began
 
 
-def measure(path):
-    circuit = nacc.load(path)
+def clarabel_solver(circuit):
+    problem = peer_problem(circuit)
+    return problem and (lambda: problem.solve(solver="CLARABEL", time_limit=15))
+
+
+def measure(name, circuit, solver):
+    """`solver` makes the peer's solve of a circuit, or None."""
     result, seconds = timed(lambda: circuit.solve(time_limit=20))
     gap = math.nan if result.gap is None else result.gap / (1 + abs(result.fun))
     value = peer = math.nan
-    if result.gap is not None and (problem := peer_problem(circuit)):
-        value, peer = timed(lambda: problem.solve(solver="CLARABEL", time_limit=15))
+    if (solver is not clarabel_solver or result.gap is not None) and (solve := solver(circuit)):
+        value, peer = timed(solve)
     line = (
-        f"| {Path(path).stem} | {result.status} | {result.fun:.9g} | {gap:.0e} | {seconds:.3f} "
+        f"| {name} | {result.status} | {result.fun:.9g} | {gap:.0e} | {seconds:.3f} "
         f"| {result.checking_seconds / seconds:.0%} | {value:.9g} | {peer:.3f} "
         f"| {peer / seconds:.1f} |"
     )
     return line, seconds, peer
 
 
-def main(paths):
-    measure(Path(__file__).parents[1] / "examples" / "lasso.nac")  # Both sides load their code.
+def report(cases):
+    for solver in (clarabel_solver, ipopt_solver):  # All sides load their code.
+        measure("", nacc.load(Path(__file__).parents[1] / "examples" / "lasso.nac"), solver)
     print("| problem | status | f | gap | s | checking | peer's f | peer, s | ratio |")
     times = []
-    for path in paths:
-        line, *pair = measure(path)
+    for case in cases:
+        line, *pair = measure(*case)
         print(line, flush=True)
         times += [pair] * math.isfinite(pair[1])
     if times:
@@ -99,5 +107,14 @@ def main(paths):
         print(f"{ours.sum():.2f} s against {theirs.sum():.2f} s; geometric mean ratio {mean:.2f}")
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", choices=["clarabel", "ipopt"], default="clarabel")
+    parser.add_argument("files", nargs="+", type=Path)
+    options = parser.parse_args()
+    solver = ipopt_solver if options.peer == "ipopt" else clarabel_solver
+    report((path.stem, nacc.load(path), solver) for path in options.files)
+
+
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -164,3 +164,26 @@ def test_a_long_chain_is_bounded_with_the_same_bits_on_any_threads():
 def test_a_box_of_one_point_is_its_own_answer(method):
     result = nacc.parse("input x in [3, 3]; output x**2").solve(method=method)
     assert (result.certified, result.fun) == (True, 9)
+
+
+@pytest.mark.parametrize(
+    ("text", "minimum"),
+    [
+        ("input x = 3; output abs(abs(x) - 1) + 1", 1),
+        ("input x[2] = [-1, 2]; output abs(x[0] - 1) / 4 + abs(x[1] - 2 * abs(x[0]) + 1)", 0),
+        ("input x[3] = [1, 2, -3]; output (max(x) - 1)**2 + sum((x - 2)**2)", 0.75),
+        ("input x = 0.5; output x**2 - 2 * abs(x)", -1),
+    ],
+)
+def test_kinks_that_count_either_way_are_minimised(text, minimum):
+    result = nacc.parse(text).solve(method="newton")
+    assert result.certified
+    assert result.fun == pytest.approx(minimum, abs=1e-8)
+
+
+def test_a_minimum_too_sharp_for_any_float_is_proven():
+    doses, p = np.linspace(0, 5e16, 12), nacc.input("p", 3, start=[1e-16, 2.5, 1.2])
+    errors = p[1] * nacc.exp(-p[0] * doses) + p[2] - 3 * np.exp(-8e-17 * doses) - 1
+    result = nacc.Circuit(nacc.sum(errors**2) + 1).solve(method="newton")
+    assert result.certified
+    assert result.x == pytest.approx([8e-17, 3, 1], rel=1e-6, abs=0)

@@ -3,6 +3,8 @@ import pytest
 from scipy import sparse
 
 import nacc
+from nacc.certify.multipliers.expansion import Expansion
+from nacc.certify.multipliers.root import root_norm
 from nacc.factoring import frontal, ldl, symbolic
 from nacc.rigorous.sparse import exceeds
 from nacc.solvers.newton import smooth
@@ -56,3 +58,26 @@ def test_compiled_derivatives_agree_with_the_enclosures(term):
     assert point.values[family.slots] == pytest.approx(rule.value(operands), rel=1e-12)
     assert point.slopes[family.edges] == pytest.approx(rule.derivative(operands, 1), rel=1e-10)
     assert bends == pytest.approx(rule.derivative(operands, 2).ravel(), rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("text", "x", "slopes", "multipliers", "is_stationary"),
+    [
+        ("input x; output 1e15 * (x * x - 2)**2", [2**0.5], [], [], True),
+        ("input x; output 1e15 * (x * x - 2)**2", [2**0.5 + 2e-4], [], [], False),
+        ("input x; output x**3 + 1e-10 * x", [1e-5], [], [], False),
+        ("input x; output abs(x * x - 2) + x", [2**0.5], [0.4, 0.6], [], True),
+        ("input x; output abs(x * x - 2) + 3 * x", [2**0.5], [0.4, 0.6], [], False),
+        ("input x; output abs(x * x - 2) - 3 * x", [2**0.5], [0.4, 0.6], [], False),
+        ("input x; output abs(x - 1) + x * x", [-0.5], [1, 0], [], False),
+        ("input x; require x * x <= 1; output x", [-1], [], [0.6], True),
+        ("input x; require x * x <= 1; output x", [-1], [], [0.4], False),
+        ("input x; require x * x <= 1; output x", [1], [], [0.6], False),
+        ("input x[2] in [0, 9]; output (x[0] - 1)**2 - x[1]", [1, 0], [], [], False),
+    ],
+)
+def test_a_root_is_proven_only_where_it_is_stationary(text, x, slopes, multipliers, is_stationary):
+    arrays = (np.array(each, float) for each in (x, slopes, multipliers))
+    with np.errstate(all="ignore"):
+        norm = root_norm(Expansion(make_tape(nacc.parse(text).program), *arrays), 1e-4)
+    assert (norm < 1e-100) == is_stationary

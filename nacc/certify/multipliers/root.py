@@ -65,10 +65,17 @@ class _Conditions:
 
     def __init__(self, expansion: Expansion) -> None:
         tape, self.expansion = expansion.tape, expansion
-        self.moving = np.flatnonzero((tape.lower < expansion.x) & (expansion.x < tape.upper))
-        self.used = np.flatnonzero(expansion.multipliers)
+        self.used, reach = np.flatnonzero(expansion.multipliers), np.zeros(tape.size)
+        reach[tape.objective] = reach[tape.constraints[self.used]] = 1.0
+        sweeps.reverse(tape.table, np.ones(len(tape.weights)), reach)
+        is_inside = (tape.lower < expansion.x) & (expansion.x < tape.upper)
+        self.moving = np.flatnonzero(is_inside & (reach[: tape.dimension] > 0))
         rows = [(tape.constraints[self.used], np.full(len(self.used), tape.zero))]
-        centres, kinds, weights = [expansion.multipliers[self.used]], tape.table.kinds.copy(), tape.weights.copy()
+        centres, kinds, weights = (
+            [expansion.multipliers[self.used]],
+            tape.table.kinds.copy(),
+            tape.weights.copy(),
+        )
         # For each maximum: its leading operand, the others that tie with it, and the rest.
         self.kinks: list[tuple[Family, Indices, Any, Any]] = []
         for family in (each for each in tape.families if each.rule == "max"):
@@ -127,7 +134,9 @@ class _Conditions:
         if not found:
             return None
         cuts = len(self.plus), len(self.plus) + len(left)
-        (rows, a, b), (row_errors, a_error, b_error) = (np.split(each.toarray(), cuts) for each in found)
+        (rows, a, b), (row_errors, a_error, b_error) = (
+            np.split(each.toarray(), cuts) for each in found
+        )
         weight, doubt = (each[:, None] for each in centred(Interval(*ends)))
         a_size, b_size, size = np.abs(a) + a_error, np.abs(b) + b_error, np.abs(weight) + doubt
         doubt = doubt + relative_error(len(left) + 2) * size
@@ -150,7 +159,7 @@ class _Conditions:
         return tuple(each.ravel() for each in (*pairs, lower, upper))
 
     def norm(self, changes: Interval) -> float:
-        """Given a root in the box, with the multipliers changed so: inf unless those are allowed."""
+        """For a root in the box, whose multipliers have changed so: inf if that is not allowed."""
         tape, multipliers = self.tape, add(point(self.centres), changes)
         adjoints = tape.adjoints(self.slopes, self._seeds(multipliers))
         first = len(self.used)
@@ -177,7 +186,11 @@ def _around(centres: Array, radii: Array) -> Interval:
 def _sums(owners: Indices, terms: Interval, size: int) -> Interval:
     """Holds the sum of each owner's terms, exactly if it has under two."""
     counts = np.bincount(owners, minlength=size)
-    lower, upper, sizes = (np.bincount(owners, each, size) * 1.0 for each in (*terms, terms.magnitude))
+    lower, upper, sizes = (
+        np.bincount(owners, each, size) * 1.0 for each in (*terms, terms.magnitude)
+    )
     error = inflate(relative_error(int(counts.max(initial=0)) + 2) * sizes, 2)
     widened = outward(lower - error, upper + error)
-    return Interval(*(np.where(counts > 1, *ends) for ends in zip(widened, (lower, upper), strict=True)))
+    return Interval(
+        *(np.where(counts > 1, *ends) for ends in zip(widened, (lower, upper), strict=True))
+    )

@@ -102,6 +102,21 @@ class LogSumExp(Curvature):
         return np.append(adjoint[:, None] * shares, -adjoint)
 
 
+class SoftMaximum(LogSumExp):
+    """A maximum that may count either way, rounded off over a width that follows the barrier."""
+
+    def __init__(self, family: Family, zero: int, widths: Array) -> None:
+        super().__init__(family, zero)
+        self.all_widths = widths
+
+    def differentiate(self, values: Array, weights: Array) -> None:
+        """The compiled sweep has set the slopes."""
+
+    def weights(self, values: Array, slopes: Array, adjoints: Array) -> Any:
+        widths = self.all_widths[self.family.slots]
+        return super().weights(values, slopes, adjoints) / widths[self.elements]
+
+
 class Norm(Curvature):
     """The barrier of the cone |u| <= t is least at t = w + hypot(w, |u|), for a width w.
 

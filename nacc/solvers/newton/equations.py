@@ -23,6 +23,8 @@ _PRODUCT_WORK, _SPARSE_OVERHEAD = 4, 5e4
 _STEP_GAIN, _OVERSTATED = 10, 4
 # In natural units: proximal terms on the unknowns and the multipliers, and the factor's guard.
 _PRIMAL, _DUAL, _GUARD = 1e-14, 1e-12, 1e-9
+# A dense factor counts no unknown as flatter than this.
+_FLAT = 1e-6
 # The most that the proximal term on a multiplier may be softened to.
 _SOFT_DUAL = 1e-4
 # Rounds that even out the sizes of a convex program's columns, and when a size is out of date.
@@ -111,6 +113,7 @@ class Equations:
         model, self.energy = self.model, energy
         self.metric = energy / np.square(sizes)
         self.compliance = np.square(self.row_sizes) / energy
+        self._guards = _FLAT * self.metric
         if isinstance(self.system, SparseSystem):
             border = np.r_[model.condensed : model.count, len(model.plus) : len(self.row_sizes)]
             units = np.append(self.metric, -self.compliance[border])
@@ -155,6 +158,5 @@ class Equations:
         return True
 
     def _has_inertia(self, shift: float) -> bool:
-        guards = [self._guards] if isinstance(self.system, SparseSystem) else []
         slackness = self.slackness[self.model.condensed :]
-        return bool(self.system.factor((_PRIMAL + shift) * self.metric, slackness, *guards))
+        return bool(self.system.factor((_PRIMAL + shift) * self.metric, slackness, self._guards))

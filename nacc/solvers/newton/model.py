@@ -13,11 +13,16 @@ from nacc.claims import Evidence
 from nacc.ir.node import Array
 from nacc.ops.reductions import REDUCTIONS
 from nacc.solvers.newton import smooth
-from nacc.solvers.newton.curvature import Curvature, Norm, curvature, smoothed_norm
+from nacc.solvers.newton.curvature import Curvature, Norm, SoftMaximum, curvature, smoothed_norm
 from nacc.solvers.newton.signs import Signs
 from nacc.tape import sweeps
 from nacc.tape.curves import Curve
 from nacc.tape.table import Family, Indices
+
+# Until the path sets them, widths round nothing off, and their squares do not underflow.
+_NO_WIDTH = 1e-150
+# A rounded maximum gives no share under this to an operand that does not tie.
+_LEAST_SHARE = 1e-9
 
 
 class Point(NamedTuple):
@@ -38,7 +43,6 @@ class Model:
         self.tape = tape = signs.tape
         self.table = tape.table._replace(kinds=tape.table.kinds.copy())
         self.slopes, self._true_slopes = tape.weights.copy(), tape.weights.copy()
-        self._runs = smooth.runs(tape)
         self.free = np.flatnonzero(tape.lower < tape.upper)
         self._rows: list[tuple[Any, Any, Any]] = []
         self._slacks: list[tuple[Any, Any, Any]] = []
@@ -55,6 +59,10 @@ class Model:
         self.shares = 1 / np.bincount(self.owners, minlength=self.count)[self.owners]
         self.offsets = np.concatenate([offsets for *_, offsets in self._rows])
         self._add_curvatures()
+        none = np.zeros(0, np.intp)
+        softened = np.concatenate([none, *(part.family.slots for part, _ in self.soft_maxima)])
+        self._true_runs = smooth.runs(tape, none)
+        self._runs = smooth.runs(tape, np.sort(softened)) if softened.size else self._true_runs
 
     def _add_rows(self, plus: Any, minus: Any, offsets: Any = 0.0) -> Indices:
         plus, minus, offsets = (each.ravel() for each in np.broadcast_arrays(plus, minus, offsets))
@@ -68,7 +76,7 @@ class Model:
         return np.arange(before, before + len(rows))
 
     def _add_maxima(self, family: Family) -> None:
-        """One that is not rising keeps its winner's slope, which is right where it is concave."""
+        """One that only falls keeps its winner's slope, since no minimum lies on its kink."""
         is_rising = self.signs.is_rising(family)
         adjoints = self.signs.constant_adjoints.upper[family.slots]
         is_pair = is_rising & (adjoints < np.inf) & (family.edges.shape[1] == 2)
@@ -113,24 +121,33 @@ class Model:
 
     def _add_curvatures(self) -> None:
         tape, adjoints = self.tape, self.signs.adjoints
-        has_norms = any(family.rule == "norm" for family in tape.families)
-        self.widths = np.full(tape.size * has_norms, 1e-150)
+        has_widths = self.signs.has_mixed_kinks or any(
+            each.rule == "norm" for each in tape.families
+        )
+        self.widths = np.full(tape.size * has_widths, _NO_WIDTH)
         self.curvatures: list[Curvature] = []
         self.norms: list[tuple[Norm, slice]] = []
+        self.soft_maxima: list[tuple[SoftMaximum, slice]] = []
+        self.squares: list[tuple[Curvature, slice]] = []
         lefts, rights, first = [np.arange(self.condensed)], [np.arange(self.condensed)], self.count
         for whole in tape.families:
             is_read = (adjoints.lower[whole.slots] < 0) | (adjoints.upper[whole.slots] > 0)
-            family = whole.where(is_read)
+            family = whole.where(self.signs.is_mixed(whole) if whole.rule == "max" else is_read)
             if family.rule == "norm":
                 self.slopes[whole.edges] = 0.0
-            if family.rule == "max" or not family.slots.size:
+            if not family.slots.size:
                 continue
+            part: Curvature
             if family.rule == "norm":
-                part: Curvature = Norm(family, tape.zero, self.signs.is_rising(family), self.widths)
+                part = Norm(family, tape.zero, self.signs.is_rising(family), self.widths)
+                self.norms.append((part, slice(first, first + len(part.plus))))
+            elif family.rule == "max":
+                part = SoftMaximum(family, tape.zero, self.widths)
+                self.soft_maxima.append((part, slice(first, first + len(part.plus))))
             else:
                 part = curvature(family, tape.zero)
-            if isinstance(part, Norm):
-                self.norms.append((part, slice(first, first + len(part.plus))))
+            if family.rule == "square":
+                self.squares.append((part, slice(first, first + len(part.plus))))
             self.curvatures.append(part)
             self._rows.append((part.plus, part.minus, None))
             lefts.append(first + part.left)
@@ -164,9 +181,11 @@ class Model:
 
     def estimate(self, point: Point, x: Array) -> tuple[float, float]:
         """The `outcome` at a point's variables to within rounding, without a sweep if it can."""
-        if self.epigraphs or self.norms or not self.weight:
+        if self.epigraphs or self.widths.size or not self.weight:
             return self.outcome(x)
-        halves = (self.costs[at[:, 0]] @ np.abs(point.rows[self.owners[at[:, 0]]]) for _, at in self.pairs)
+        halves = (
+            self.costs[at[:, 0]] @ np.abs(point.rows[self.owners[at[:, 0]]]) for _, at in self.pairs
+        )
         return point.objective + float(sum(halves)), self._violation(point.values)
 
     def _violation(self, values: Array) -> float:
@@ -185,8 +204,8 @@ class Model:
         values[: zero - 1], values[zero - 1], values[zero] = x, 1.0, 0.0
         if unknowns is not None:
             values[self.unknowns] = unknowns
-        for run in self._runs:
-            smooth.sweep(table, slopes, values, run)
+        for run in self._true_runs if unknowns is None else self._runs:
+            smooth.sweep(table, slopes, values, self.widths, run)
             if run.then is None:
                 break
             rule, slots, _, operands = run.then
@@ -223,6 +242,8 @@ class Model:
             slopes[family.edges] = np.where(shares < 1e-200, 0.0, shares)
         for norm, _ in self.norms:
             slopes[norm.family.edges] = norm.duals
+        for part, _ in self.soft_maxima:
+            slopes[part.family.edges] *= slopes[part.family.edges] > _LEAST_SHARE
         prices = np.zeros(len(self.tape.constraints))
         prices[self.is_live] = multipliers[self.constraints]
         prices = np.where(self.tape.is_equality, prices, np.maximum(prices, 0.0))

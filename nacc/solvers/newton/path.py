@@ -16,6 +16,7 @@ from nacc.solvers.newton.equations import Equations
 from nacc.solvers.newton.model import Model, Point
 from nacc.solvers.newton.search import Filter, Score
 from nacc.solvers.newton.slacks import Direction, Slacks
+from nacc.tape import sweeps
 from nacc.tape.table import Mask
 
 # How far inside the box and the rows the start is pushed, and the first barrier weight, in natural
@@ -25,12 +26,20 @@ _LOCAL_PUSH, _WARM_PUSH = 0.01, 1e-5
 _SHORT_STEP, _MOST_ENLARGEMENTS = 0.03, 4
 # The first slacks and duals are scaled up until a step of this length is open to them.
 _FAIR_STEP = 1 / 3
+# In natural units: the width of a norm that is not rising, and the least of a rounded maximum,
+# whose shares lose a digit for each one that it falls by.
+_SHARP, _NARROWEST = 1e-18, 1e-10
 # What rounding leaves of the merit, and of the sum of the objective's terms.
 _NOISE, _ROUNDING = 1e-14, 1e-15
 # A proof needs forces under this share of the barrier weight. Rows soften this much to get there.
 _BALANCED, _SOFTENING = 1e-2, 1e5
 # For one step: halvings and second-order corrections. For the path: searches that may fail.
 _MOST_CUTS, _MOST_CORRECTIONS, _MOST_RESCUES = 25, 2, 12
+# A correction for the bending of squared rows is trusted up to this share of its step.
+_MOST_BEND = 0.5
+# A step is blocked if the slacks allow under this much of it. The path is far from feasible while
+# it has this share of its first residual.
+_BLOCKED, _FAR_FROM_FEASIBLE = 0.1, 0.1
 # The damping, in natural units: where it starts after a hard cut or a failure, and where it ends.
 _FIRST_DAMPING, _RESCUE_DAMPING, _LEAST_DAMPING = 1e-8, 1e-2, 1e-12
 # The most that a prediction may cut the barrier weight by: if it is exact, and if rows bend.
@@ -68,7 +77,7 @@ class Path:
         if not model.weight:
             is_elastic = np.isin(model.owners, model.constraints)
             model.costs[is_elastic] /= equations.row_sizes[model.owners[is_elastic]]
-        warm = warm if warm and not model.norms and start.fits(model, warm) else None
+        warm = warm if warm and start.fits(model, warm) else None
         if not self._place(warm):
             return False
         if model.constraints.size and self.is_quadratic and self.predicts and not warm:
@@ -102,6 +111,7 @@ class Path:
             return False
         adjoints = model.adjoints(self.point, np.zeros(model.count))
         self.terms = len(model.owners) + sum(norm.is_rising.sum() for norm, _ in model.norms)
+        self.terms += sum(len(part.family.slots) for part, _ in model.soft_maxima)
         size = start.objective_size(model, equations, adjoints)
         self.scale = size or abs(self.point.objective) or 1.0
         equations.prepare(self.scale / max(self.terms, len(model.free)))
@@ -114,7 +124,11 @@ class Path:
         self.slacks: Slacks = Slacks(model, *found)
         for norm, at in model.norms:
             lengths = equations.row_sizes[at][: norm.duals.size].reshape(norm.duals.shape).max(1)
-            model.widths[norm.family.slots] = lengths * np.where(norm.is_rising, push, 1e-14)
+            model.widths[norm.family.slots] = lengths * np.where(norm.is_rising, push, _SHARP)
+            if warm:
+                norm.duals = (1 - push) * start.recorded_slopes(model, self.point, warm)[
+                    norm.family.edges
+                ]
         self._narrow(adjoints)
         equations.update(self.point)
         self._filter = Filter(self._score(self.point, self.slacks.values).residual)
@@ -246,11 +260,37 @@ class Path:
                 if self._filter.accepts(old, new, -step * slope, self.scale, self.barrier):
                     self._damp(cuts)
                     return point, tried, length
+                if not model.count and (bent := self._bent(point, direction, step)):
+                    new = self._score(bent, values, noise)
+                    if self._filter.accepts(old, new, -step * slope, self.scale, self.barrier):
+                        self._damp(cuts)
+                        return bent, direction, step
                 if not old.residual <= new.residual < math.inf:
                     break
                 errors = length * errors + slacks.residuals(point.rows, values)
             step /= 2
         return None
+
+    def _bent(self, point: Point, direction: Direction, step: float) -> Point | None:
+        """Corrects a step for the bending of the rows that are squared, so it follows a valley."""
+        model, seeds = self.model, np.zeros(self.model.tape.size)
+        for part, at in model.squares:
+            errors = point.values[part.plus] - self.point.values[part.plus]
+            errors -= step * direction.rows[at]
+            np.add.at(
+                seeds, part.plus, 2 * np.maximum(self._adjoints[part.family.slots], 0) * errors
+            )
+        if not (seeds.any() and np.isfinite(seeds).all()):
+            return None
+        sweeps.reverse(model.table, self.point.slopes, seeds)
+        none = np.zeros(0)
+        correction = self.equations.system.solve(none, none, seeds[model.unknowns])[0]
+        moves = (
+            np.stack([correction, step * direction.unknowns])
+            / self.equations.sizes[: len(correction)]
+        )
+        bend, length = np.linalg.norm(moves, axis=1)
+        return self._evaluate(point.unknowns + correction) if bend <= _MOST_BEND * length else None
 
     def _score(self, point: Point, slacks: Array, allowance: float = 0.0) -> Score:
         count = self.model.count
@@ -289,16 +329,32 @@ class Path:
         self.error = float(products + left * distance)
         terms = float(np.abs(self._adjoints) @ np.abs(point.values))
         self.noise = _ROUNDING * terms / len(point.values) ** 0.5
+        if not self.predicts:
+            self._adjust_barrier(distance, float(products), direction.steps()[0], primal)
+        self.equations.update(self.point)
+        may_grow = self.grows or (self.is_quadratic and model.constraints.size)
+        energy = abs(point.objective) / max(self.terms, 1)
+        if may_grow and self.equations.grow(self.point, energy):
+            self._filter.clear()
+
+    def _adjust_barrier(self, distance: float, products: float, room: float, step: float) -> None:
+        """Cuts it near the path. Raises it where the slacks block the way to a feasible point."""
         budget = self.barrier * self.terms
-        if not self.predicts and distance <= budget and products <= 3 * budget:
-            cut = _DEEP_CUT if distance <= 0.1 * budget and primal == 1 else _CUT
+        if distance <= budget and products <= 3 * budget:
+            cut = _DEEP_CUT if distance <= 0.1 * budget and step == 1 else _CUT
             self.barrier = max(cut * self.barrier, self.floor / max(self.terms, 1))
             self._filter.clear()
             self._narrow(self._adjoints)
-        self.equations.update(self.point)
-        energy = abs(point.objective) / max(self.terms, 1)
-        if self.grows and self.equations.grow(self.point, energy):
+        elif room < _BLOCKED and distance > 3 * budget and self._is_far_from_feasible:
+            self.barrier = max(self.barrier, min(2 * self.barrier, self.equations.energy))
             self._filter.clear()
+
+    @property
+    def _is_far_from_feasible(self) -> bool:
+        if self.is_convex or not self.model.constraints.size:
+            return False
+        residual = self._score(self.point, self.slacks.values).residual
+        return residual > _FAR_FROM_FEASIBLE * self._filter.first_residual
 
     def _distance(self, direction: Direction, residuals: Array) -> float:
         """What the whole step would gain by Newton's own model, and what the residuals cost."""
@@ -308,14 +364,18 @@ class Path:
         return float(decrement + np.abs(self.slacks.multipliers + multipliers) @ np.abs(residuals))
 
     def _narrow(self, adjoints: Array) -> None:
-        """Brings the norms' widths down to the barrier weight."""
+        """Brings the widths down to the barrier weight."""
         model = self.model
         for norm, _ in model.norms:
             slots = norm.family.slots[norm.is_rising]
             model.widths[slots] = np.fmin(
                 model.widths[slots], self.barrier / np.abs(adjoints[slots])
             )
-        if model.norms:
+        for part, at in model.soft_maxima:
+            slots, widths = part.family.slots, np.zeros(len(part.family.slots))
+            np.maximum.at(widths, part.elements, self.equations.row_sizes[at])
+            model.widths[slots] = widths * max(self.barrier / self.equations.energy, _NARROWEST)
+        if model.widths.size:
             self.point = self._evaluate(self.point.unknowns)
             model.differentiate(self.point)
 

@@ -25,7 +25,7 @@ class Filter:
     """The scores that no later step may be worse than on both counts."""
 
     def __init__(self, first_residual: float) -> None:
-        self._unit = max(1.0, first_residual)
+        self.first_residual, self._unit = first_residual, max(1.0, first_residual)
         self._corners: list[Score] = []
 
     def clear(self) -> None:

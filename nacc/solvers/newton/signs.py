@@ -25,6 +25,11 @@ class Signs:
         lower, upper = taken(self.adjoints, family.slots)
         return np.asarray((lower >= 0) & (upper > 0))
 
+    def is_mixed(self, family: Family) -> Mask:
+        """Where a rise of the slot may count either way."""
+        lower, upper = taken(self.adjoints, family.slots)
+        return np.asarray((lower < 0) & (upper > 0))
+
     @cached_property
     def constant_adjoints(self) -> Interval:
         """Finite for the slots that reach only the objective, and that linearly."""
@@ -37,9 +42,7 @@ class Signs:
     @property
     def has_mixed_kinks(self) -> bool:
         """Whether a maximum may count either way, as in a network."""
-        slots = (family.slots for family in self.tape.families if family.rule == "max")
-        ranges = (taken(self.adjoints, each) for each in slots)
-        return any(((lower < 0) & (upper > 0)).any() for lower, upper in ranges)
+        return any(self.is_mixed(each).any() for each in self.tape.families if each.rule == "max")
 
     @property
     def nonconvex(self) -> Place | None:

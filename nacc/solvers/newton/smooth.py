@@ -16,6 +16,8 @@ from nacc.tape.table import Family, Indices, Table, Tape
 
 _NAMES = ("divide", "power", "reciprocal", "exp", "log", "sqrt", "sin", "cos", "tanh", "sigmoid")
 _DIVIDE, _POWER, _RECIPROCAL, _EXP, _LOG, _SQRT, _SIN, _COS, _TANH, _SIGMOID = range(len(_NAMES))
+# A maximum that is rounded off over its own width w, as w logsumexp(operands / w).
+_SOFT_MAXIMUM = len(_NAMES)
 
 
 class Run(NamedTuple):
@@ -40,11 +42,17 @@ def code(rule: object) -> int | None:
     return _NAMES.index(rule.name) if rule.fixed == fixed else None
 
 
-def runs(tape: Tape) -> list[Run]:
+def runs(tape: Tape, softened: Indices) -> list[Run]:
+    """`softened` are the slots of the maxima to round off."""
+    spans: list[tuple[int, int, Any]] = [
+        (int(stage.slots[0]), int(stage.slots[-1]) + 1, stage) for stage in tape.stages
+    ]
+    if softened.size:
+        neighbours = np.split(softened, np.flatnonzero(np.diff(softened) != 1) + 1)
+        spans += [(int(slots[0]), int(slots[-1]) + 1, None) for slots in neighbours]
     found, begin, stages = [], 0, []
-    for stage in tape.stages:
-        first, end = int(stage.slots[0]), int(stage.slots[-1]) + 1
-        if (own := code(stage.rule)) is not None:
+    for first, end, stage in sorted(spans):
+        if (own := code(stage.rule) if stage else _SOFT_MAXIMUM) is not None:
             stages.append((first, end, own))
         else:
             found.append(Run(begin, first, np.array(stages, np.intp), stage))
@@ -52,10 +60,10 @@ def runs(tape: Tape) -> list[Run]:
     return [*found, Run(begin, tape.size, np.array(stages, np.intp), None)]
 
 
-def sweep(table: Table, slopes: Array, values: Array, run: Run) -> None:
+def sweep(table: Table, slopes: Array, values: Array, widths: Array, run: Run) -> None:
     """A tape without these gates does not wait for them to compile."""
     if len(run.stages):
-        _forward(table, slopes, values, run.begin, run.end, run.stages)
+        _forward(table, slopes, values, widths, (run.begin, run.end, run.stages))
     else:
         sweeps.forward(table, slopes, values, run.begin, run.end)
 
@@ -96,16 +104,33 @@ def _unary(own: int, z: float, exponent: float) -> tuple[float, float, float]:
     return inverse, -inverse * inverse, 2 * inverse * inverse * inverse
 
 
+@outlined
+def _soft_maximum(values: Any, operands: Any, shares: Any, width: float) -> float:
+    top, total = -math.inf, 0.0
+    for operand in operands:
+        top = max(top, values[operand])
+    for at in range(len(operands)):
+        shares[at] = math.exp((values[operands[at]] - top) / width)
+        total += shares[at]
+    for at in range(len(operands)):
+        shares[at] /= total
+    return top + width * math.log(total)
+
+
 @entry
-def _forward(table: Any, slopes: Any, values: Any, begin: int, end: int, stages: Any) -> None:
+def _forward(table: Any, slopes: Any, values: Any, widths: Any, run: Any) -> None:
     _, starts, sources = table
+    begin, end, stages = run
     for at in range(len(stages)):
         first, last, own = stages[at, 0], stages[at, 1], stages[at, 2]
         sweeps.forward(table, slopes, values, begin, first)
         for slot in range(first, last):
             edge, other = starts[slot], starts[slot + 1] - 1
             a, b = values[sources[edge]], values[sources[other]]
-            if own == _DIVIDE:
+            if own == _SOFT_MAXIMUM:
+                operands, shares = sources[edge : other + 1], slopes[edge : other + 1]
+                values[slot] = _soft_maximum(values, operands, shares, widths[slot])
+            elif own == _DIVIDE:
                 values[slot], slopes[edge], slopes[other] = a / b, 1 / b, -a / b / b
             else:
                 slopes[other] = 0.0

@@ -54,13 +54,19 @@ def fits(model: Model, record: Record) -> bool:
     )
 
 
+def recorded_slopes(model: Model, point: Point, record: Record) -> Array:
+    """Those of the point's edges, with the record's at the kinks."""
+    slopes = point.slopes.copy()
+    slopes[model.tape.kink_edges] = record.slopes
+    return slopes
+
+
 def resumed(
     model: Model, point: Point, record: Record, compliance: Array, barrier: float
 ) -> tuple[Array, Array, Array]:
     """The slacks, duals and multipliers of a record, with no product under the barrier weight."""
     assert record.multipliers is not None
-    tape, slopes = model.tape, point.slopes.copy()
-    slopes[tape.kink_edges] = record.slopes
+    tape, slopes = model.tape, recorded_slopes(model, point, record)
     adjoints, multipliers = np.zeros(tape.size), np.zeros(model.count)
     adjoints[tape.objective], adjoints[tape.constraints] = 1.0, record.multipliers
     sweeps.reverse(tape.table, slopes, adjoints)

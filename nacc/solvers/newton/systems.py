@@ -62,8 +62,11 @@ class DenseSystem:
         else:
             self._hessian = rows[model.left].T @ (weights[:, None] * rows[model.right])
 
-    def factor(self, shifts: Array, slackness: Array) -> bool:
-        """Whether the curvature along the equalities is positive."""
+    def factor(self, shifts: Array, slackness: Array, guards: Array) -> bool:
+        """Whether the curvature along the equalities is positive.
+
+        Pivoting needs no guards. They only keep a flat unknown from loosening its equalities.
+        """
         width, equalities = len(shifts), self.rows[self.model.condensed : self.model.count]
         matrix = np.zeros((width + len(slackness),) * 2)
         matrix[:width, :width], matrix[width:, :width] = self._hessian, equalities
@@ -79,7 +82,8 @@ class DenseSystem:
             self._pivots = None
             return not failure
         lengths = np.square(equalities * scales).sum(1)
-        diagonal[width:] -= _ROUNDING * lengths
+        curvatures = np.abs(diagonal[:width]) + guards[:width]
+        diagonal[width:] -= _ROUNDING * (np.square(equalities) @ (1 / curvatures))
         self._scales = scales = np.concatenate((scales, (lengths + slackness) ** -0.5))
         scaled = matrix * scales * scales[:, None]
         self._factor, self._pivots, failure = lapack.dsytrf(scaled, lower=1, lwork=64 * len(matrix))
