@@ -1,7 +1,7 @@
 """The tape, and the values and adjoints of its slots in intervals."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -140,15 +140,20 @@ def taken(z: Interval, where: Any) -> Interval:
     return Interval(z.lower[where], z.upper[where])
 
 
+def across(function: np.ufunc, table: Array) -> Any:
+    """Reduces each row. NumPy's own reduction takes ten times as long over short ones."""
+    return reduce(function, table.T) if table.shape[1] <= 4 else function.reduce(table, 1)
+
+
 def _enclosure(rule: Rule, z: Interval) -> Interval:
     if isinstance(rule, Curve):
         return taken(rule.enclose(z, 0), (slice(None), 0))
     if rule == "norm":
         return Interval(norm_down(z.clearance, 1), norm_up(z.magnitude, 1))
-    top = Interval(z.lower.max(1), z.upper.max(1))
+    top = Interval(*(across(np.maximum, end) for end in z))
     lower, upper = _shifted_exponentials(z, *top)
     count = z.lower.shape[1]
-    total = Interval(deflate(lower.sum(1), count), inflate(upper.sum(1), count))
+    total = Interval(deflate(across(np.add, lower), count), inflate(across(np.add, upper), count))
     lower, upper = add(top, elementary.enclose(gates.LOG, total))
     return Interval(np.fmax(lower, top.lower), upper)
 
@@ -168,12 +173,14 @@ def _slopes(rule: Rule, z: Interval) -> Interval:
     if rule == "product":
         return taken(z, (slice(None), slice(None, None, -1)))
     if rule == "max":
-        may_win = z.upper >= z.lower.max(1, keepdims=True)
-        return Interval(1.0 * (may_win & (may_win.sum(1, keepdims=True) == 1)), 1.0 * may_win)
+        may_win = z.upper >= across(np.maximum, z.lower)[:, None]
+        return Interval(
+            1.0 * (may_win & (across(np.add, 1.0 * may_win)[:, None] == 1)), 1.0 * may_win
+        )
     if rule == "norm":
         return Interval(-1.0 * (z.lower < 0), 1.0 * (z.upper > 0))
-    top, count = z.upper.max(1), z.lower.shape[1]
+    top, count = across(np.maximum, z.upper), z.lower.shape[1]
     lower, upper = _shifted_exponentials(z, top, top)
-    least = deflate(lower / upper.sum(1, keepdims=True), count + 1)
-    most = inflate(upper / lower.sum(1, keepdims=True), count + 1)
+    least = deflate(lower / across(np.add, upper)[:, None], count + 1)
+    most = inflate(upper / across(np.add, lower)[:, None], count + 1)
     return Interval(np.fmax(least, 0.0), np.fmin(most, 1.0))

@@ -21,6 +21,7 @@ _LEAST_BUDGET = 1e-11
 _GROWTHS = (1.0, 1e4)
 # A cheap proof is good enough if it adds no more than this multiple of the budget.
 _ACCEPTABLE = 4.0
+_CONVEX = ("max", "norm", "logsumexp", "square")
 
 
 class GlobalBound(NamedTuple):
@@ -69,7 +70,10 @@ def tangent_cost(expansion: Expansion) -> float:
 def _survey(expansion: Expansion, terms: list[Remainder]) -> tuple[int | None, float]:
     costs = []
     for term in terms:
-        bound = term.bound(expansion.adjoints, expansion.tape.ranges)
+        # The ranges cost a sweep, and a term that is convex everywhere does not read them.
+        is_plain = term.family.rule in _CONVEX and (term.adjoint.lower >= 0).all()
+        ranges = expansion.values if is_plain else expansion.tape.ranges
+        bound = term.bound(expansion.adjoints, ranges)
         if not bound.is_convex.all():
             return int(term.family.slots[np.argmin(bound.is_convex)]), math.inf
         costs.append(total(bound.costs, 4))

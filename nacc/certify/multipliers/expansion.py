@@ -9,7 +9,7 @@ from nacc.ir.node import Array
 from nacc.rigorous.intervals import Interval, add, point
 from nacc.rigorous.rounding import deflate, inflate, norm_up, round_down, round_up, sum_error
 from nacc.tape.curves import Curve
-from nacc.tape.table import Tape, taken
+from nacc.tape.table import Tape, across, taken
 
 
 class Expansion:
@@ -44,7 +44,7 @@ class Expansion:
                 if (shares < 0).any() or not ((totals > 0.5) & (totals < 2)).all():
                     raise UndecidedError("has a maximum whose slopes are not shares of 1")
                 # Floats seldom sum to exactly 1, so they are divided by their sum.
-                is_exact = (shares == 0) | (np.count_nonzero(shares, 1) == 1)[:, None]
+                is_exact = (shares == 0) | (across(np.add, np.sign(shares)) == 1)[:, None]
                 shares /= totals
                 least[family.edges] = np.where(is_exact, shares, deflate(shares, count))
                 most[family.edges] = np.where(is_exact, shares, inflate(shares, count))
