@@ -36,7 +36,6 @@ _ADVICE = "Build the value with operators and NumPy's functions, which docs/api.
 _LARGEST_COMPARED = 1 << 24
 
 
-@paused_collection()
 def trace(
     fun: Callable[..., Operand],
     x0: ArrayLike,
@@ -55,12 +54,13 @@ def trace(
     expect("fun", fun, Callable, "a function")
     start = build.float_array(x0)
     x = traced_input("x", start.shape, lower=lower, upper=upper, start=start)
-    try:
-        circuit = _traced(fun, x, args, constraints, StandIns(thorough=False))
-    except NaccError:
-        # Arrays of objects take assignments, but are slow, so they are the second choice.
-        circuit = _traced(fun, x, args, constraints, StandIns(thorough=True))
-    _compare(lambda point: fun(point.reshape(start.shape).copy(), *args), circuit.program)
+    with paused_collection():
+        try:
+            circuit = _traced(fun, x, args, constraints, StandIns(thorough=False))
+        except NaccError:
+            # Arrays of objects take assignments, but are slow, so they are the second choice.
+            circuit = _traced(fun, x, args, constraints, StandIns(thorough=True))
+        _compare(lambda point: fun(point.reshape(start.shape).copy(), *args), circuit.program)
     return circuit
 
 
