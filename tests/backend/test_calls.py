@@ -5,6 +5,7 @@ import gc
 import mmap
 import multiprocessing
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
@@ -84,6 +85,7 @@ def test_a_method_outlives_its_kernel_and_leaks_nothing():
     gc.collect()
     value, gradient = method(point)
     fresh = gradient.copy()
+    assert method(point)[1] is not method(point)[1]  # The method lets go of all but these two.
     assert sys.getrefcount(gradient) == sys.getrefcount(fresh)
     assert (value, sys.getrefcount(point)) == (expected, references)
 
@@ -200,3 +202,17 @@ def test_a_long_loop_is_scheduled_once_and_never_mistaken_for_another(compiles, 
     assert [value(), value(), value(3.0)] == pytest.approx([768, 768, 3 * 768])
     assert len(plans) == 1
     assert [value(decay=0), value(first=1)] == pytest.approx([8 * 49, 784])
+
+
+def test_no_gradient_that_can_be_reached_is_written_again():
+    call = nacc.parse("input x[4]\noutput x @ x / 2").compile().value_and_grad
+    points = np.arange(24.0).reshape(6, 4)
+    whole, part, buffer = call(points[0]), call(points[1])[1][1:], memoryview(call(points[2])[1])
+    watched = weakref.ref(call(points[3])[1])
+    call(points[4])[1].flags.writeable = False
+    for _ in range(4):
+        gradient = call(points[5])[1]
+        assert gradient.flags.writeable
+        assert gradient is not watched()
+        assert gradient.tolist() == points[5].tolist()
+    assert [*whole[1], *part, *buffer] == [0, 1, 2, 3, 5, 6, 7, 8, 9, 10, 11]

@@ -7,8 +7,8 @@ Every other call goes to a fallback written in Python.
 import ctypes
 import importlib
 import sysconfig
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -18,11 +18,16 @@ from nacc.backend.llvm.builder import DOUBLE, POINTER, Function, Register, Value
 from nacc.backend.runtime.frame import Field
 
 # What the function is bound to: a tuple of these.
-_FRAME, _FALLBACK, _ARRAY_TYPE, _FLOAT64 = range(4)
+_FRAME, _FALLBACK, _ARRAY_TYPE, _FLOAT64, _LAST, _BEFORE_LAST = range(6)
 # Words of an ndarray, which are part of NumPy's stable binary interface.
 _HEAD = object.__basicsize__ // 8
 _TYPE, _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEAD + word for word in (-1, 0, 1, 2, 5, 6))
+_WEAK_REFERENCES = np.ndarray.__weakrefoffset__ // 8
 _PLAIN = 0x101  # The flags of a contiguous, aligned array.
+_FRESH = np.empty(2).flags.num
+# Making an array costs more than a small kernel, so one this short is used again if it is free.
+_LONGEST_REUSED = 1 << 12
+_HAS_LOCK = not sysconfig.get_config_var("Py_GIL_DISABLED")
 _DOUBLE_CODE = np.dtype(np.float64).num
 _NEW_ARRAY = 93  # Where PyArray_New stands in NumPy's table of C functions.
 _TUPLE_ITEMS = tuple.__basicsize__ // 8
@@ -43,50 +48,102 @@ def emit_python_entry(name: str) -> Function:
     def item(number: int) -> Value:
         return bound.at(_TUPLE_ITEMS + number).load(POINTER)
 
-    def new_object(maker: str | Value, *arguments: Value) -> Value:
-        result = function.call(POINTER, maker, *arguments)
-        with function.when(result.equals(null)):
-            function.leave(null)
-        return result
-
     frame = item(_FRAME).at(_DATA).load(POINTER)
     # Allocating may run other Python code, so it comes before the checks.
-    out = null
-    if name == "value_and_grad":
-        one, zero, double = (function.constant("i32", number) for number in (1, 0, _DOUBLE_CODE))
-        shape, allocate = frame.at(Field.OUT_SIZE), frame.at(Field.NEW_ARRAY).load(POINTER)
-        out = new_object(
-            allocate, item(_ARRAY_TYPE), one, shape, double, null, null, zero, zero, null
-        )
-    # Each check may run only if those before it hold.
-    checks: list[Callable[[], Value]] = [
-        lambda: point.at(_TYPE).load(POINTER).equals(item(_ARRAY_TYPE)),
-        lambda: point.at(_DTYPE).load(POINTER).equals(item(_FLOAT64)),
-        lambda: point.at(_RANK).load("i32").equals(1),
-        lambda: point.at(_SHAPE).load(POINTER).load().equals(frame.at(Field.DIMENSION).load()),
+    out = _gradient_array(bound.at(_TUPLE_ITEMS), frame) if name == "value_and_grad" else null
+    checks = [
+        *_vector_checks(point, bound.at(_TUPLE_ITEMS), frame.at(Field.DIMENSION)),
         lambda: (point.at(_FLAGS).load("i32") & _PLAIN).equals(_PLAIN),
         lambda: _claim(frame.at(Field.BUSY)),
     ]
-    with ExitStack() as passed:
-        for check in checks:
-            passed.enter_context(function.when(check()))
+    with _when_all(function, checks):
         numbers = point.at(_DATA).load(POINTER)
         if out is null:
-            result = new_object("PyFloat_FromDouble", _call("value_oracle", frame, numbers, null))
+            result = _new_object(
+                function, "PyFloat_FromDouble", _call("value_oracle", frame, numbers, null)
+            )
         else:
             value = _call("oracle", frame, numbers, out.at(_DATA).load(POINTER))
-            result = new_object("PyTuple_New", function.word(2))
+            result = _new_object(function, "PyTuple_New", function.word(2))
             result.at(_TUPLE_ITEMS + 1).store(out)
-            result.at(_TUPLE_ITEMS).store(new_object("PyFloat_FromDouble", value))
+            result.at(_TUPLE_ITEMS).store(_new_object(function, "PyFloat_FromDouble", value))
         function.leave(result)
     function.call("void", "Py_DecRef", out)
     function.leave(function.call(POINTER, "PyObject_CallOneArg", item(_FALLBACK), point))
     return function
 
 
+def _new_object(function: Function, maker: str | Value, *arguments: Value) -> Value:
+    result, null = function.call(POINTER, maker, *arguments), function.symbol("null")
+    with function.when(result.equals(null)):
+        function.leave(null)
+    return result
+
+
+@contextmanager
+def _when_all(function: Function, checks: Sequence[Callable[[], Value]]) -> Iterator[None]:
+    """Each check runs only if those before it hold."""
+    with ExitStack() as passed:
+        for check in checks:
+            passed.enter_context(function.when(check()))
+        yield
+
+
+def _vector_checks(array: Value, items: Value, length: Value) -> list[Callable[[], Value]]:
+    return [
+        lambda: array.at(_TYPE).load(POINTER).equals(items.at(_ARRAY_TYPE).load(POINTER)),
+        lambda: array.at(_DTYPE).load(POINTER).equals(items.at(_FLOAT64).load(POINTER)),
+        lambda: array.at(_RANK).load("i32").equals(1),
+        lambda: array.at(_SHAPE).load(POINTER).load().equals(length.load()),
+    ]
+
+
+def _gradient_array(items: Value, frame: Value) -> Value:
+    """One of the last two, if nobody else can reach it and it is as it was made. Else a new one.
+
+    Python's `zip` does the same with its tuple. A caller's loop often still holds the very last.
+    """
+    function, shape = items.function, frame.at(Field.OUT_SIZE)
+    null = function.symbol("null")
+    result = Register(null)
+    for slot in (_LAST, _BEFORE_LAST) if _HAS_LOCK else ():
+        with function.when(result.get().equals(null)):
+            _take_if_free(items.at(slot).load(POINTER), items, shape, result)
+    with function.when(result.get().equals(null)):
+        one, zero, double = (function.constant("i32", number) for number in (1, 0, _DOUBLE_CODE))
+        kind, allocate = (
+            items.at(_ARRAY_TYPE).load(POINTER),
+            frame.at(Field.NEW_ARRAY).load(POINTER),
+        )
+        array = _new_object(
+            function, allocate, kind, one, shape, double, null, null, zero, zero, null
+        )
+        result.set(array)
+        with function.when(shape.load() <= (_LONGEST_REUSED if _HAS_LOCK else -1)):
+            oldest = items.at(_BEFORE_LAST).load(POINTER)
+            items.at(_BEFORE_LAST).store(items.at(_LAST).load(POINTER))
+            items.at(_LAST).store(array)
+            function.call("void", "Py_IncRef", array)
+            function.call("void", "Py_DecRef", oldest)
+    return result.get()
+
+
+def _take_if_free(array: Value, items: Value, length: Value, result: Register) -> None:
+    function = array.function
+    checks = [
+        lambda: array.load("i32").equals(1),  # The count of its references.
+        *_vector_checks(array, items, length),
+        lambda: array.at(_FLAGS).load("i32").equals(_FRESH),
+        lambda: array.at(_WEAK_REFERENCES).load().equals(0),
+    ]
+    with _when_all(function, checks):
+        function.call("void", "Py_IncRef", array)
+        result.set(array)
+
+
 def _claim(busy: Value) -> Value:
     """Where the interpreter has a lock, that guards the flag, at a fraction of the cost."""
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if not _HAS_LOCK:
         return busy.replace_atomic(0, 1)
     was_free = busy.load().equals(0)
     busy.store(1)
@@ -141,5 +198,5 @@ def bind_python_entry(
     name: str, address: int, header: Any, fallback: Callable[..., Any], owner: object
 ) -> Any:
     """The built-in function for the frame with this `header`. It keeps `owner` alive."""
-    bound = (header, fallback, np.ndarray, np.dtype(np.float64), owner)
+    bound = (header, fallback, np.ndarray, np.dtype(np.float64), None, None, owner)
     return _new_function(ctypes.addressof(_definition(name, address)), bound, None)
