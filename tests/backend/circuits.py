@@ -95,6 +95,15 @@ def _scalars(random, count):
     return running + values[-1] + f.norm(x) + f.logsumexp(x) + f.max(x[::-1] * x)
 
 
+def _wide_scalars(random, count):
+    values = list(declare.input("x", 40))
+    for _ in range(count):
+        a, b = (values[at] for at in random.integers(len(values), size=2))
+        inner = f.relu(a + b) if random.random() < 0.5 else a - f.max(a, b)
+        values.append(inner * random.uniform(-0.4, 0.4) + 0.1)
+    return sum(values[-count // 3 :])
+
+
 def _simulation(random, steps):
     controls, drag = declare.input("u", steps), declare.input("drag")
     position, speed, before, cost = f.sin(drag), controls[0], controls[1], 0.0
@@ -125,6 +134,7 @@ CIRCUITS = {
     "recurrence": (_recurrence, 60),
     "simulation": (_simulation, 70),
     "few scalars": (_scalars, 4),
+    "wide scalars": (_wide_scalars, 700),
     "many scalars": (_scalars, 200),
 }
 

@@ -73,7 +73,9 @@ EMITTERS: Rules[Callable[..., Value]] = Rules(
         gates.RATIO: lambda top, bottom: (top / bottom).where(bottom.compare("une", 0.0), 0.0),
         gates.HOLD: lambda z: z,
         gates.STEP: lambda z: z.like(1.0).where(z > 0.0, _indicator(z.equals(0.0), z, 0.5)),
-        gates.SIGN: lambda z: _indicator(z > 0.0, z) - _indicator(z < 0.0, z),
+        gates.SIGN: lambda z: (
+            z.like(1.0).intrinsic("copysign", z).where(z.compare("one", 0.0), 0.0)
+        ),
         gates.SOFT_STEP: _soft_step,
         gates.SOFT_SIGN: lambda z, bend: at_most(at_least(z * bend * 2.0, -1.0), 1.0),
         gates.SOFT[gates.RELU]: _soft_relu,

@@ -27,6 +27,8 @@ from nacc.transform.algebra import Argument, Assemble, Call, Part, Scatter, Unif
 LARGEST_STATEMENT = 96
 # Computing a cheap expression of the inputs again beats a round trip through memory.
 RECOMPUTED_COST, RECOMPUTED_USES, RECOMPUTED_SIZE = 36, 8, 16
+# But an array this short stays in cache, and the trip is worth only a few operations.
+CACHED_SIZE, CACHED_COST = 1 << 15, 5
 INLINED_PARTS = 4
 _REDUCTIONS: Rules[Literal["sum", "max"]] = Rules(sum="sum", max="max")
 
@@ -111,7 +113,8 @@ class _Fusion:
             if (below := self.recipes[operand]) is None:
                 return None
             recipe |= below
-        return recipe if sum(each.gate.cost for each in recipe) <= RECOMPUTED_COST else None
+        most = CACHED_COST if node.size <= CACHED_SIZE else RECOMPUTED_COST
+        return recipe if sum(each.gate.cost for each in recipe) <= most else None
 
     def _decide(self, node: Node) -> None:
         uses = list(self.uses[node])

@@ -16,10 +16,11 @@ from nacc.transform.algebra import Argument
 
 LINE = 8  # Doubles in a cache line.
 # Multiples of three lines fit the best tiles, and odd ones spread a block over all cache sets.
-BLOCK_LENGTHS = (24, 72, 120, 216, 408, 792)
+BLOCK_LENGTHS = (24, 72, 120, 216, 408, 792, 1560)
 FIRST_CACHE, SECOND_CACHE = 3 << 10, 32 << 10  # The doubles that a block may keep live.
 # A stage has more than the usual number of chunks only if each is worth a worker's round trip.
 USUAL_CHUNKS, CHUNK_WORK = 32, 150_000
+LEAST_SHARED_WORK = 100_000
 MOST_CHUNKS, WORKER_CHUNK_WORK = 1024, 2_000_000
 
 
@@ -200,6 +201,7 @@ def _chunk_count(stage: Stage, blocking: Blocking, collected: int) -> int:
         if not is_disjoint and not injective(target.position, statement.lengths):
             return 1
     work = stage.work()
-    worthwhile = max(min(USUAL_CHUNKS, work // CHUNK_WORK), work // WORKER_CHUNK_WORK)
+    usual = min(USUAL_CHUNKS, max(work // CHUNK_WORK, 2 * (work >= LEAST_SHARED_WORK)))
+    worthwhile = max(usual, work // WORKER_CHUNK_WORK)
     most = min(MOST_CHUNKS, blocking.blocks, worthwhile, math.isqrt(work // (100 * collected + 1)))
     return 1 << (max(1, most).bit_length() - 1)

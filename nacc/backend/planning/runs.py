@@ -56,23 +56,38 @@ class Run(NamedTuple):
     stop: int
 
 
-def runs(table: GateList, depths: AnyArray, readers: AnyArray) -> list[Run]:
+def runs(table: GateList, ranks: AnyArray, depths: AnyArray, readers: AnyArray) -> list[Run]:
     """They cover all gates but the leaves, in order. The table's operands are places in itself."""
-    codes, count = table.codes, len(table.codes)
-    is_first = np.append(False, (np.diff(codes) | np.diff(depths) | np.diff(table.ends)) != 0)
-    periodic = {run.start: run for run in _periodic_runs(table, readers)}
+    count = len(ranks)
+    is_first = np.append(False, (np.diff(ranks) | np.diff(depths) | np.diff(table.ends)) != 0)
+    periodic = {run.start: run for run in _periodic_runs(table, readers, ranks < len(KINDS))}
     for _, start, stop in periodic.values():
         is_first[start:stop] = False
         is_first[start] = is_first[stop : stop + 1] = True
     starts = np.flatnonzero(is_first).tolist()
-    plain = [(Step(gate, (Operand(),) * gate.arity),) for gate in KINDS]
+    patterns = {code: (Step(gate, (Operand(),) * gate.arity),) for code, gate in enumerate(KINDS)}
+    for rank in np.unique(ranks[ranks >= len(KINDS)]).tolist():
+        patterns[rank] = _pair(table, np.flatnonzero(ranks == rank))
     return [
-        periodic.get(start) or Run(plain[codes[start]], start, stop)
+        periodic.get(start) or Run(patterns[ranks[start]], start, stop)
         for start, stop in zip(starts, [*starts[1:], count], strict=False)
     ]
 
 
-def _periodic_runs(table: GateList, readers: AnyArray) -> Iterator[Run]:
+def _pair(table: GateList, members: AnyArray) -> tuple[Step, ...]:
+    """The pattern of all the pairs of one kind, whose members alternate."""
+    steps = []
+    for places, is_outer in ((members[::2], False), (members[1::2], True)):
+        gate, sources = KINDS[table.codes[places[0]]], table.operands[places]
+        is_near = (sources == places[:, None] - 1).all(axis=0) & is_outer
+        operands = tuple(Operand(int(near)) for near in is_near[: gate.arity])
+        scales, shifts = table.affine[places].T
+        affine = _numbers(scales, 1.0), _numbers(shifts, -0.0)
+        steps.append(Step(gate, operands, *affine, is_outer, is_outer))
+    return tuple(steps)
+
+
+def _periodic_runs(table: GateList, readers: AnyArray, is_single: AnyArray) -> Iterator[Run]:
     codes = table.codes
     distances = np.arange(len(codes))[:, None] - table.operands
     distances[(distances > _FARTHEST) | (codes[table.operands.clip(0)] == LEAF)] = 0
@@ -80,7 +95,7 @@ def _periodic_runs(table: GateList, readers: AnyArray) -> Iterator[Run]:
     forms = np.ravel_multi_index(
         columns, (len(KINDS) + 1, _FARTHEST + 1, _FARTHEST + 1, 2, 2), "clip"
     )
-    is_free = (codes != LEAF) & (codes != CODES[LINK])
+    is_free = is_single & (codes != LEAF) & (codes != CODES[LINK])
     is_product = table.unshifted() & ((table.affine[:, 0] != 1) | (codes == CODES[MULTIPLY]))
     for period in range(1, min(LONGEST_PERIOD, len(codes) // FEWEST_REPEATS) + 1):
         repeats = (forms[period:] == forms[:-period]) & is_free[period:] & is_free[:-period]

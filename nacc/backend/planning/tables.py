@@ -14,6 +14,7 @@ from nacc.backend.llvm import builder
 from nacc.backend.loops.layout import LINE, Placement, round_up
 from nacc.backend.loops.statements import VALUE_SLOT, Base
 from nacc.backend.planning.gate_list import LEAF, Collector, GateList, unlink_deep_chains
+from nacc.backend.planning.pairs import paired
 from nacc.backend.planning.plan import KernelPlan, Request, RoutineCall
 from nacc.backend.planning.runs import NEAR_PERIODS, Run, Step, runs
 from nacc.backend.planning.table_routines import ENTRY_WORDS, emit_run
@@ -58,8 +59,12 @@ def plan_tables(program: Program, request: Request) -> KernelPlan:
     depths = listed.depths()
     if unlink_deep_chains(listed, depths):
         depths = listed.depths()
+    ranks, ends = listed.codes, listed.ends
+    if grouping := paired(listed, needed, results, int(depths.max())):
+        ranks, ends = grouping
+        depths = listed._replace(codes=ranks, ends=ends).depths()
     depths[results[1:]] = depths.max() + 1
-    order = np.lexsort((listed.ends, listed.codes, depths))
+    order = np.lexsort((ends, ranks, depths))
     order = order[needed[order]]
     slots = np.zeros_like(depths)
     slots[order] = np.arange(len(order)) + LINE
@@ -77,7 +82,7 @@ def plan_tables(program: Program, request: Request) -> KernelPlan:
     variables, leaves = program.dimension, int(np.count_nonzero(ranked.codes == LEAF))
     fixed = np.append(constants[order[variables:leaves]], 1.0)
     table, adjoints = round_up(len(fixed)), round_up(len(order)) + LINE
-    listed_runs = runs(ranked, depths[order], ranked.readers(slots[results] - LINE))
+    listed_runs = runs(ranked, ranks[order], depths[order], ranked.readers(slots[results] - LINE))
     names = _names(run.pattern for run in listed_runs)
     calls = [
         (
