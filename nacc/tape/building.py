@@ -21,13 +21,12 @@ from nacc.ir.node import (
     Variable,
     View,
     circuit_nodes,
-    next_serial,
 )
 from nacc.ops import gates
 from nacc.program.program import Program
 from nacc.tape import forms, sweeps
 from nacc.tape.curves import Curve, curve
-from nacc.tape.forms.piecewise import convex_form
+from nacc.tape.forms.piecewise import convex_form, suspects
 from nacc.tape.table import Family, Indices, Rule, Table, Tape
 
 # A tape and the work on it take about 100 bytes for each edge.
@@ -88,8 +87,7 @@ class _Builder:
         self.program, self.one = program, program.dimension
         self.size = self.one + 2
         self.edges = 0
-        self.has_kinks = any(node.kind == "kink" for node in circuit_nodes(program.roots))
-        self.first_own = next_serial()  # Later nodes come from rewrites, and are not read again.
+        self.suspects = suspects(circuit_nodes(program.roots))
         self.values: dict[Node, Array] = {}
         self.aliases: dict[Node, Node] = {}
         self.slots: dict[Node, AnyArray] = {
@@ -124,7 +122,7 @@ class _Builder:
 
     def _step(self, node: Node, place: Place | None) -> Step:
         equal = forms.rewritten(node, self.value)
-        if not equal and self.has_kinks and isinstance(node, Map) and node.serial < self.first_own:
+        if not equal and node in self.suspects:
             equal = convex_form(node, self.value)
         if equal:
             self.aliases[node] = equal

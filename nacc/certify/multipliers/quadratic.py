@@ -11,7 +11,7 @@ from nacc.rigorous.intervals import Interval, centred
 from nacc.rigorous.rounding import UNIT, deflate, inflate, round_up
 from nacc.rigorous.sparse import exceeds, gram, unit_scales
 from nacc.tape.jacobian import NO_LIMIT, Jacobian
-from nacc.tape.table import Family, Mask, Tape, taken
+from nacc.tape.table import Family, Indices, Mask, Tape, taken
 
 # With the diagonal near 1: curvatures to try to prove, and the lack of it that a box can pay for.
 _CURVATURES, _DEFICIT = (1e-4, 1e-10), 1e-11
@@ -42,20 +42,16 @@ def prove_quadratic(tape: Tape, adjoints: Interval, x: Array) -> Quadratic | Non
     lengths = np.diff(rows.indptr).astype(float)
     if lengths[:count] @ lengths[count:] > _MOST_PRODUCTS:
         return None
-    middle, radius = centred(taken(adjoints, slots))
-    is_used = sparse.diags_array(1.0 * (adjoints.magnitude[slots] > 0))
-    left, right = sparse.diags_array(middle) @ rows[:count], is_used @ rows[count:]
-    left_error = sparse.diags_array(np.abs(middle) + radius) @ errors[:count]
-    left_error += sparse.diags_array(radius + 2 * UNIT * np.abs(middle)) @ abs(rows[:count])
-    left_error.data = inflate(left_error.data, 6)
-    is_nonzero = sparse.diags_array(is_used.diagonal() * (lengths[:count] * lengths[count:] > 0))
-    blocks = [is_nonzero @ each for each in (left, left_error, right, errors[count:])]
-    support = np.unique(np.concatenate([blocks[1].indices, blocks[3].indices]))
+    weights = taken(adjoints, slots)
+    is_used = (weights.magnitude > 0) & (lengths[:count] * lengths[count:] > 0)
     curvatures = np.zeros(tape.dimension)
-    if not support.size:
+    if not is_used.any():
         return Quadratic(curvatures, 0.0)
-    scales = unit_scales(np.sqrt(np.abs(left.multiply(right).sum(0)))[support])
-    matrix, doubt = gram(*(_scaled(block, support, scales) for block in blocks))
+    support, blocks = _factors(rows, errors.data, weights, is_used)
+    scales = unit_scales(np.sqrt(np.abs(blocks[0].multiply(blocks[2]).sum(0))))
+    for block in blocks:
+        block.data *= scales[block.indices]
+    matrix, doubt = gram(*blocks)
     support = free[support]
     for curvature in _CURVATURES:
         if exceeds(matrix, doubt, curvature):
@@ -69,5 +65,32 @@ def prove_quadratic(tape: Tape, adjoints: Interval, x: Array) -> Quadratic | Non
     return None
 
 
-def _scaled(block: Any, support: Any, scales: Array) -> Any:
-    return (block[:, support] @ sparse.diags_array(scales)).tocsr()
+def _factors(
+    rows: Any, errors: Array, weights: Interval, is_used: Mask
+) -> tuple[Indices, list[Any]]:
+    """The columns that are read, and on those the weighted left rows and the right rows.
+
+    Each of the two is followed by its errors.
+    """
+    lengths, are_used = np.diff(rows.indptr), np.tile(is_used, 2)
+    kept = np.repeat(are_used, lengths)
+    support, columns = np.unique(rows.indices[kept], return_inverse=True)
+    left_lengths, right_lengths = np.split(lengths[are_used], 2)
+    (left, right), (left_error, right_error), (left_columns, right_columns) = (
+        np.split(each, [left_lengths.sum()]) for each in (rows.data[kept], errors[kept], columns)
+    )
+    middle, radius = (np.repeat(each[is_used], left_lengths) for each in centred(weights))
+    size = np.abs(middle)
+    left_error = (size + radius) * left_error + (radius + 2 * UNIT * size) * np.abs(left)
+    sides = (
+        ((middle * left, inflate(left_error, 6)), left_columns, left_lengths),
+        ((right, right_error), right_columns, right_lengths),
+    )
+    # SciPy sorts a matrix's indices in place, so no two may share them.
+    return support, [
+        sparse.csr_array(
+            (entries, indices.copy(), np.append(0, np.cumsum(counts))), (len(counts), len(support))
+        )
+        for pair, indices, counts in sides
+        for entries in pair
+    ]

@@ -4,11 +4,11 @@ Its parts rise and fall against each other, so their signs show nothing. The pie
 exactly, and the loss is written again as a sum of terms that are each convex.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import reduce
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from nacc.ir import build
 from nacc.ir.node import Map, Named, Node
@@ -46,7 +46,29 @@ class Quadratic(NamedTuple):
         return Quadratic(a * p, a * q + b * p, a * r + b * q + c * p)
 
 
-def convex_form(node: Map, values: Values) -> Node | None:
+def suspects(nodes: Sequence[Node]) -> set[Node]:
+    """Those of the sorted nodes that may be such a loss: curved, with a kink that counts down."""
+    kinked: set[Node] = set()
+    curved: set[Node] = set()
+    opposed: set[Node] = set()
+    for node in filter(_is_plain, nodes):
+        is_subtracted = node.gate in (gates.SUBTRACT, gates.NEGATE) and node.operands[-1] in kinked
+        for marked, is_own in (
+            (kinked, node.gate in _KINKS),
+            (curved, node.is_product),
+            (opposed, is_subtracted or node.gate is gates.MIN),
+        ):
+            if is_own or not marked.isdisjoint(node.operands):
+                marked.add(node)
+    return curved & opposed
+
+
+def _is_plain(node: Node) -> TypeGuard[Map]:
+    is_gate = node.varies and isinstance(node, Map) and node.gate in (*_ARITHMETIC, *_KINKS)
+    return is_gate and not isinstance(node, Named)
+
+
+def convex_form(node: Node, values: Values) -> Node | None:
     """An equal node, if this one is such a loss."""
     for base, nodes in reversed(list(_regions(node))):
         try:
@@ -66,13 +88,11 @@ def _regions(root: Node) -> Iterator[tuple[Node, list[Map]]]:
     pending = {root}
     while len(nodes) < _MOST_NODES and len(pending) < _MOST_OPEN:
         node = max(pending, key=lambda each: each.serial)
-        is_plain = isinstance(node, Map) and not isinstance(node, Named)
-        if not (is_plain and isinstance(node, Map) and node.gate in (*_ARITHMETIC, *_KINKS)):
+        if not _is_plain(node):
             return
         nodes.append(node)
         pending = (pending - {node}) | {each for each in node.operands if each.varies}
-        has_both = any(each.is_product for each in nodes) and any(e.gate in _KINKS for e in nodes)
-        if len(pending) == 1 and has_both:
+        if len(pending) == 1 and root in suspects(nodes[::-1]):
             yield next(iter(pending)), nodes[::-1]
 
 
