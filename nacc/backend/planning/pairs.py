@@ -1,4 +1,4 @@
-"""Joins gates to their only readers in a wide table, so that what passes between needs no memory."""
+"""Joins gates to their only readers in a wide table, so that no memory lies between them."""
 
 from typing import NamedTuple
 

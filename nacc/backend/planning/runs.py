@@ -65,7 +65,9 @@ def runs(table: GateList, ranks: AnyArray, depths: AnyArray, readers: AnyArray) 
         is_first[start:stop] = False
         is_first[start] = is_first[stop : stop + 1] = True
     starts = np.flatnonzero(is_first).tolist()
-    patterns = {code: (Step(gate, (Operand(),) * gate.arity),) for code, gate in enumerate(KINDS)}
+    patterns: dict[int, tuple[Step, ...]] = {
+        code: (Step(gate, (Operand(),) * gate.arity),) for code, gate in enumerate(KINDS)
+    }
     for rank in np.unique(ranks[ranks >= len(KINDS)]).tolist():
         patterns[rank] = _pair(table, np.flatnonzero(ranks == rank))
     return [
