@@ -1,16 +1,20 @@
 """The derivatives of chosen differences of slots, as sparse rows."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from nacc.backend.jit import entry
 from nacc.ir.node import Array
 from nacc.tape import sweeps
 from nacc.tape.table import Indices, Table
 
 MOST_ENTRIES = 1 << 27
 NO_LIMIT = 1 << 60
+# A whole row is copied at each slot that it passes, so only the last few may be long.
+_WHOLE_DEPTH = 5
 _NO_RADII = np.zeros(0)
 
 
@@ -45,7 +49,17 @@ class Jacobian:
         self._columns, self._ends = np.full(len(reach), -1), np.zeros(len(reach) + 1, int)
         self._columns[unknowns] = np.arange(len(unknowns))
         self._reserve(min(2 * len(self._table.sources) + 64, MOST_ENTRIES))
-        self.width = -1
+
+    def keep_whole(self, rows: slice) -> None:
+        """Before `compute`: lets these rows be long, so that the sums they end in are not kept."""
+        _, starts, sources = self._table
+        is_own = np.bincount(sources, minlength=len(self.needed)) == 1
+        is_own &= self.needed & (self._table.kinds == sweeps.LINEAR)
+        slots = np.arange(self._size, len(self.needed))[rows]
+        for _ in range(_WHOLE_DEPTH):
+            slots = sources[_spans(starts[slots], starts[slots + 1] - starts[slots])]
+            slots = slots[is_own[slots]]
+            self._columns[slots] = sweeps.WHOLE
 
     def _reserve(self, capacity: int) -> None:
         self._indices, self._entries = np.empty(capacity, np.int32), np.empty(capacity)
@@ -54,10 +68,9 @@ class Jacobian:
         """False if the rows would not fit in memory."""
         self._weights[: len(weights)] = weights
         radii = _NO_RADII if radii is None else np.append(radii, np.zeros(2 * self.count))
-        is_first = self.width < 0
         while True:
             self._errors = np.zeros(len(self._entries) if radii.size else 0)
-            places = np.full(len(self.needed) if is_first else self.width, -1)
+            places = np.full(len(self.needed), -1)
             self.width = sweeps.compose(
                 self._table,
                 self._weights,
@@ -71,9 +84,28 @@ class Jacobian:
             if 3 * len(self._entries) > MOST_ENTRIES:
                 return False
             self._reserve(3 * len(self._entries))
-        if is_first:
-            self.kept = np.flatnonzero(self._columns >= len(self._unknowns))
+        self.kept = np.flatnonzero(self._columns >= len(self._unknowns))
         return True
+
+    def refresh(self, weights: Array) -> None:
+        """After `compute`, for weights that differ only on the edges of nonlinear slots."""
+        rows, places = (self._ends, self._indices, self._entries), np.empty(self.width, np.intp)
+        _refresh(self._table, weights, self._weights, self.varying, self._columns, rows, places)
+
+    @cached_property
+    def varying(self) -> Indices:
+        """The slots, and after them the rows, whose entries depend on the point."""
+        is_varying = np.zeros(len(self.needed), bool)
+        _mark_varying(self._table, self.needed, self._columns, is_varying)
+        return np.flatnonzero(is_varying)
+
+    @cached_property
+    def varying_entries(self) -> slice:
+        """A stretch of `entries` that holds all those which depend on the point."""
+        rows, first = self.varying[self.varying >= self._size], self._ends[self._size]
+        if not rows.size:
+            return slice(0)
+        return slice(self._ends[rows[0]] - first, self._ends[rows[-1] + 1] - first)
 
     @property
     def entries(self) -> Array:
@@ -108,7 +140,7 @@ class Jacobian:
     def _equation_places(self) -> tuple[Indices, Indices]:
         lengths = self._ends[self.kept + 1] - self._ends[self.kept] + 1
         ends = np.append(0, np.cumsum(lengths))
-        at = np.arange(ends[-1]) + np.repeat(self._ends[self.kept] - ends[:-1], lengths)
+        at = _spans(self._ends[self.kept], lengths)
         at[ends[1:] - 1] = 0
         return at, ends
 
@@ -117,3 +149,36 @@ class Jacobian:
         own = slice(ends[0], ends[-1])
         parts = entries[own].copy(), self._indices[own].copy(), (ends - ends[0]).astype(np.int32)
         return csr_array(parts, (self.count, self.width))
+
+
+def _spans(firsts: Indices, lengths: Indices) -> Indices:
+    """The ranges of these lengths, one after another."""
+    return np.arange(lengths.sum()) + np.repeat(firsts + lengths - np.cumsum(lengths), lengths)
+
+
+@entry
+def _mark_varying(table: Any, needed: Any, columns: Any, is_varying: Any) -> None:
+    kinds, starts, sources = table
+    for slot in range(len(needed)):
+        for edge in range(starts[slot], starts[slot + 1] if needed[slot] else 0):
+            is_passed = is_varying[sources[edge]] and columns[sources[edge]] < 0
+            is_varying[slot] |= is_passed or kinds[slot] != sweeps.LINEAR
+
+
+@entry
+def _refresh(
+    table: Any, new: Any, old: Any, slots: Any, columns: Any, rows: Any, places: Any
+) -> None:
+    """The sums of `sweeps.compose`, into the pattern that it left."""
+    kinds, starts, sources = table
+    ends, indices, entries = rows
+    for slot in slots:
+        for at in range(ends[slot], ends[slot + 1]):
+            places[indices[at]], entries[at] = at, 0.0
+        for edge in range(starts[slot], starts[slot + 1]):
+            source, weight = sources[edge], old[edge] if kinds[slot] == sweeps.LINEAR else new[edge]
+            if columns[source] >= 0:
+                entries[places[columns[source]]] += weight
+            else:
+                for at in range(ends[source], ends[source + 1]):
+                    entries[places[indices[at]]] += weight * entries[at]

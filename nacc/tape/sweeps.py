@@ -12,6 +12,8 @@ from nacc.rigorous.rounding import LARGEST, TINY, UNIT
 
 # The value of an OUTSIDE slot is set by the caller.
 LINEAR, PRODUCT, SQUARE, MAXIMUM, OUTSIDE = range(5)
+# In place of a column, for a slot that is never given one.
+WHOLE = -2
 
 
 @entry
@@ -141,9 +143,9 @@ def enclose_reverse(table: Any, least: Any, most: Any, lower: Any, upper: Any, l
 def compose(table: Any, weights: Any, radii: Any, plan: Any, rows: Any, counts: Any) -> int:
     """Writes each needed slot's derivative as a sparse row, and gives the number of columns.
 
-    A slot that has a column stands for itself wherever it is read. One below `limited` whose row
-    is longer than `longest` gets a new column. If there are `radii` of the weights, `errors` are
-    proven radii of the entries. Gives -1 if the rows do not fit.
+    A slot that has a column stands for itself wherever it is read. One below `limited` whose row is
+    longer than `longest` gets a new column, unless it is WHOLE. If there are `radii` of the
+    weights, `errors` are proven radii of the entries. Gives -1 if the rows do not fit.
     """
     _, starts, sources = table
     needed, columns, places = plan
@@ -173,7 +175,7 @@ def compose(table: Any, weights: Any, radii: Any, plan: Any, rows: Any, counts: 
                     error += UNIT * (abs(weight * entry) + abs(entries[place])) + TINY
                     errors[place] = (errors[place] + error) * (1 + 16 * UNIT)
         ends[slot + 1] = used
-        if used - first > longest and slot < limited:
+        if used - first > longest and slot < limited and columns[slot] != WHOLE:
             columns[slot] = width
             width += 1
     return int(width)

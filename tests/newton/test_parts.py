@@ -80,4 +80,4 @@ def test_a_root_is_proven_only_where_it_is_stationary(text, x, slopes, multiplie
     arrays = (np.array(each, float) for each in (x, slopes, multipliers))
     with np.errstate(all="ignore"):
         norm = root_norm(Expansion(make_tape(nacc.parse(text).program), *arrays), 1e-4)
-    assert (norm < 1e-100) == is_stationary
+    assert (norm < 1e-12) == is_stationary

@@ -20,17 +20,17 @@ from nacc.tape.curves import Curve
 from nacc.tape.jacobian import NO_LIMIT
 from nacc.tape.table import Family, Indices, Tape, taken
 
-# How far the point may be: as a share of each variable's size, and of their mean size.
-_REACHES = ((1e-13, 1e-16), (1e-11, 1e-14), (1e-9, 1e-12), (1e-9, 1e-9), (1e-8, 1e-8))
+# How far the point may be, as shares of each variable's size.
+_REACHES = (1e-13, 1e-11, 1e-9)
 
 
 def nearby_norm(expansion: Expansion, delta: float) -> float:
     """At least the length of some generalised gradient within delta of x, or inf."""
     x = expansion.x
-    mean = np.abs(x).mean() or 1e3 * delta
+    sizes = np.abs(x) + (np.abs(x).mean() * 1e-3 or delta)
     is_moving = (expansion.tape.lower < x) & (x < expansion.tape.upper)
-    for own, common in _REACHES:
-        radii = np.where(is_moving, own * np.abs(x) + common * mean, 0.0)
+    for reach in _REACHES:
+        radii = np.where(is_moving, reach * sizes, 0.0)
         if 2 * norm_up(radii) < delta and (norm := _within(expansion, radii)) < math.inf:
             return norm
     return math.inf

@@ -16,14 +16,14 @@ from nacc.certify.multipliers.expansion import Expansion
 from nacc.certify.multipliers.nearby import residual_norm
 from nacc.ir.node import Array
 from nacc.rigorous.intervals import Interval, add, centred, multiply, negate, outward, point
-from nacc.rigorous.rounding import inflate, norm_up, relative_error
+from nacc.rigorous.rounding import inflate, norm_up, relative_error, round_up
 from nacc.tape import sweeps
 from nacc.tape.curves import Curve
 from nacc.tape.jacobian import NO_LIMIT
 from nacc.tape.table import Family, Indices, taken
 
 # The algebra is dense, so it is tried only within this many unknowns and this many products.
-_MOST_UNKNOWNS, _MOST_PRODUCTS = 400, 1e9
+_MOST_UNKNOWNS, _MOST_PRODUCTS = 3000, 5e9
 # Each box is this many times the image of the last.
 _TRIES, _GROWTH = 3, 2.0
 
@@ -164,19 +164,25 @@ class _Conditions:
         adjoints = tape.adjoints(self.slopes, self._seeds(multipliers))
         first = len(self.used)
         prices = taken(multipliers, slice(first))
-        is_allowed = (prices.lower >= 0) | tape.is_equality[self.used]
-        if not (is_allowed & (prices.magnitude <= np.abs(self.centres[:first]))).all():
+        if not ((prices.lower >= 0) | tape.is_equality[self.used]).all():
             return math.inf
+        # The penalty weights are the given multipliers' sizes, so any excess stays in the gradient.
+        excess, weights = np.zeros(tape.size), np.abs(self.centres[:first])
+        excess[self.plus[:first]] = np.maximum(round_up(prices.magnitude - weights), 0.0)
+        left = tape.adjoints(self.slopes, Interval(-excess, excess))
         for family, tops, is_tied, is_rest in self.kinks:
             owners = is_tied.nonzero()[0]
             own, first = taken(multipliers, slice(first, first + len(owners))), first + len(owners)
             is_below = self.ranges.upper[family.operands] < self.ranges.lower[tops, None]
             is_within = _sums(owners, own, len(tops)).upper <= adjoints.lower[family.slots]
+            is_within &= left.magnitude[family.slots] == 0
             if not (is_below[is_rest].all() and (own.lower >= 0).all() and is_within[owners].all()):
                 return math.inf
         gradient = taken(adjoints, slice(tape.dimension))
         gradient.lower[self.moving] = gradient.upper[self.moving] = 0.0
-        return residual_norm(tape, self.expansion.x, gradient)
+        return residual_norm(
+            tape, self.expansion.x, add(gradient, taken(left, slice(tape.dimension)))
+        )
 
 
 def _around(centres: Array, radii: Array) -> Interval:

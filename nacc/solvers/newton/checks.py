@@ -23,8 +23,6 @@ from nacc.tape.table import Tape
 _MARGIN = 1e-6
 # The share of f that rounding may move it by.
 _ROUNDING = 1e-13
-# The exact multipliers must lie within the penalty weights, so those are raised by this share.
-_HEADROOM = 1e-8
 
 
 class Sample(NamedTuple):
@@ -46,8 +44,6 @@ class Checks:
         evidence = path.evidence(loose_slacks(path) if snaps and not path.is_convex else None)
         if snaps and (exact := self._snapped(path, sample)):
             sample, evidence = exact, evidence._replace(anchor=sample.x if path.is_convex else None)
-        if not path.is_convex and self.kept and evidence.multipliers.any():
-            evidence = evidence._replace(multipliers=evidence.multipliers * (1 + _HEADROOM))
         try:
             findings = examine(self.tape, sample.x, evidence, goal.delta, goal.epsilon)
         except UndecidedError, MalformedError:

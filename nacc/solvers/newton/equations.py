@@ -65,6 +65,8 @@ class Equations:
     def _compose(self, point: Point, longest: int) -> bool:
         model = self.model
         self.jacobian = Jacobian(model.table, model.plus, model.minus, model.unknowns, longest)
+        if longest < NO_LIMIT and model.condensed < model.count:  # An equality fills nothing.
+            self.jacobian.keep_whole(slice(model.condensed, model.count))
         kinds = model.table.kinds[self.jacobian.needed[: model.tape.size]]
         # Only the constants 1 and 0 and the fixed variables are computed outside and have no edges.
         has_edges = np.diff(model.table.starts)[self.jacobian.needed[: model.tape.size]] > 0
@@ -130,7 +132,7 @@ class Equations:
 
     def update(self, point: Point) -> None:
         if not self.is_constant:
-            self.jacobian.compute(point.slopes)
+            self.jacobian.refresh(point.slopes)
             self.system.update(self.jacobian)
 
     def factor(self, stiffness: Array, point: Point, adjoints: Array, damping: float) -> bool:

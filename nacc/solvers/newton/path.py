@@ -89,7 +89,7 @@ class Path:
         for _ in range(_MOST_ENLARGEMENTS):
             if (residuals := self._linearise()) is None:
                 return
-            direction = self._direction(residuals, 0.0)
+            direction = self._direction(residuals, None)
             primal, dual = direction.steps(1.0)
             is_short = self.grows and primal < _SHORT_STEP
             if is_short and self.equations.measure(self.point, direction.unknowns):
@@ -217,7 +217,7 @@ class Path:
     def _predicted(self, residuals: Array) -> Array | float:
         """Mehrotra's targets for the products of slacks and duals. Sets the barrier weight."""
         affine, slacks, duals = (
-            self._direction(residuals, 0.0),
+            self._direction(residuals, None),
             self.slacks.values,
             self.slacks.duals,
         )
@@ -235,7 +235,7 @@ class Path:
         trust = 1.0 if min(primal, dual) > 0.1 else primal * dual
         return self.barrier - trust * affine.slacks * affine.duals
 
-    def _direction(self, residuals: Array, targets: Array | float) -> Direction:
+    def _direction(self, residuals: Array, targets: Array | float | None) -> Direction:
         return self.slacks.direction(self.equations.system, self._gradient, residuals, targets)
 
     def _search(

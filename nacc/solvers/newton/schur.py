@@ -10,10 +10,12 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
+from nacc.backend.jit import entry
 from nacc.ir.node import Array
 
-# Conjugate gradients stop after this many products, or at this share of the first residual.
-MOST_PRODUCTS, _TOLERANCE = 400, 1e-7
+# Conjugate gradients stop after this many products, or at this share of the right side: for a step,
+# and for a prediction, which the step then starts from.
+MOST_PRODUCTS, _TOLERANCE, _ROUGH_TOLERANCE = 400, 1e-6, 1e-2
 
 
 class Schur(ABC):
@@ -33,9 +35,11 @@ class Schur(ABC):
         self.pivots, self.corner = np.split(upper.data[self._diagonal], [self._width])
         return bool((self.pivots > 0).all()) and self._prepare()
 
-    def solve(self, right: Array) -> Array:
+    def solve(self, right: Array, *, is_rough: bool = False) -> Array:
         forces, gaps = np.split(right, [self._width])
-        multipliers = self._solve(self.rows @ (forces / self.pivots) - gaps)
+        multipliers = self._solve(
+            self.rows @ (forces / self.pivots) - gaps, _ROUGH_TOLERANCE if is_rough else _TOLERANCE
+        )
         return np.append((forces - multipliers @ self.rows) / self.pivots, multipliers)
 
     @abstractmethod
@@ -43,7 +47,7 @@ class Schur(ABC):
         """Readies the complement of the present rows and pivots. False if it is singular."""
 
     @abstractmethod
-    def _solve(self, right: Array) -> Any:
+    def _solve(self, right: Array, tolerance: float) -> Any:
         """The multipliers that the complement maps to `right`."""
 
 
@@ -58,32 +62,51 @@ class DenseSchur(Schur):
             return False
         return True
 
-    def _solve(self, right: Array) -> Any:
+    def _solve(self, right: Array, tolerance: float) -> Any:
         return linalg.cho_solve(self._factor, right, check_finite=False)
 
 
 class IterativeSchur(Schur):
     """Conjugate gradients. What they leave is an error in E's equations, which later steps mend."""
 
-    def _prepare(self) -> bool:
+    def __init__(self, matrix: Any, width: int, work: float) -> None:
+        super().__init__(matrix, width, work)
         rows = self.rows
-        scaled = sparse.csr_array(
-            (rows.data * self.pivots[rows.indices] ** -0.5, rows.indices, rows.indptr), rows.shape
-        )
-        transposed, shape = scaled.T, (rows.shape[0],) * 2
-        self._complement = LinearOperator(
-            shape, lambda z: scaled @ (transposed @ z) - self.corner * z, dtype=float
-        )
-        self._scales = (
-            np.add.reduceat(np.square(scaled.data), rows.indptr[:-1]) - self.corner
-        ) ** -0.5
+        places = sparse.csr_array(
+            (np.arange(rows.nnz), rows.indices, rows.indptr), rows.shape
+        ).tocsc()
+        self._places = places.data
+        self._pattern = places.indptr.astype(np.uint32), places.indices.astype(np.uint32)
+
+    def _prepare(self) -> bool:
+        """The complement is scaled to a unit diagonal."""
+        starts, rows = self._pattern
+        entries = self.rows.data[self._places] * np.repeat(self.pivots**-0.5, np.diff(starts))
+        count = len(self.corner)
+        self._scales = (np.bincount(rows, np.square(entries), count) - self.corner) ** -0.5
+        entries *= self._scales[rows]
+        diagonal = -self.corner * np.square(self._scales)
+
+        def times(z: Array) -> Any:
+            product = diagonal * z
+            _add_gram_product(starts, rows, entries, z, product)
+            return product
+
+        self._complement, self._last = LinearOperator((count, count), times, dtype=float), None
         return True
 
-    def _solve(self, right: Array) -> Any:
-        scales = self._scales
-        balanced = LinearOperator(
-            self._complement.shape,
-            lambda z: scales * self._complement.matvec(scales * z),
-            dtype=float,
-        )
-        return scales * cg(balanced, scales * right, rtol=_TOLERANCE, maxiter=MOST_PRODUCTS)[0]
+    def _solve(self, right: Array, tolerance: float) -> Any:
+        limits = {"rtol": tolerance, "maxiter": MOST_PRODUCTS}
+        self._last = cg(self._complement, self._scales * right, self._last, **limits)[0]
+        return self._scales * self._last
+
+
+@entry
+def _add_gram_product(starts: Any, rows: Any, entries: Any, z: Any, product: Any) -> None:
+    """Adds E E' z, in one pass over the columns of E."""
+    for column in range(len(starts) - 1):
+        total = 0.0
+        for at in range(starts[column], starts[column + 1]):
+            total += entries[np.uint64(at)] * z[rows[np.uint64(at)]]
+        for at in range(starts[column], starts[column + 1]):
+            product[rows[np.uint64(at)]] += total * entries[np.uint64(at)]

@@ -58,14 +58,15 @@ class Slacks:
         )
 
     def direction(
-        self, system: Any, gradient: Array, residuals: Array, targets: Array | float
+        self, system: Any, gradient: Array, residuals: Array, targets: Array | float | None
     ) -> Direction:
-        """Aims each product of a slack and its dual at its target."""
+        """Aims each product of a slack and its dual at its target, or predicts by aiming at 0."""
         count, softness = len(self.softness), self.softness
-        lags = targets / self.duals
-        lags -= self.values
+        lags = -self.values if targets is None else targets / self.duals - self.values
         offsets = self.residuals(residuals[:count], lags)
-        unknowns, rows, equalities = system.solve(offsets / softness, residuals[count:], gradient)
+        unknowns, rows, equalities = system.solve(
+            offsets / softness, residuals[count:], gradient, is_rough=targets is None
+        )
         offsets += rows[:count]
         offsets /= softness
         duals = np.empty(len(lags))

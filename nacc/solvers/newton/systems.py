@@ -24,6 +24,8 @@ _ROUNDING = 4e-15
 _ILL_CONDITIONED, _SINGULAR = 1e3, 1e14
 # Refinement stops after this many rounds, or at this share of the right side.
 _MOST_REFINEMENTS, _REFINED = 4, 1e-13
+# The changes in the unknowns, in the rows, and in the equalities' multipliers.
+Step = tuple[Array, Array, Array]
 
 
 class DenseSystem:
@@ -32,8 +34,11 @@ class DenseSystem:
     def __init__(self, model: Model, rows: Any) -> None:
         self.model, self.basis = model, None
         self.rows: Any = rows.toarray()
-        self._is_paired = not np.array_equal(model.left, model.right)
-        self._at = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr)), rows.indices
+        # The first terms are the squares of the first rows, which need no gathering.
+        own = np.arange(len(model.left))
+        self._squares = int(np.append((model.left == own) & (model.right == own), False).argmin())
+        self._at = np.repeat(np.arange(rows.shape[0]) * rows.shape[1], np.diff(rows.indptr))
+        self._at += rows.indices
 
     def orthogonalise(self, row_sizes: Array, column_sizes: Array) -> Array:
         """Gives the sizes of the new unknowns. Squaring would lose an ill-conditioned fit."""
@@ -53,14 +58,15 @@ class DenseSystem:
         return np.ones(kept.sum())
 
     def update(self, jacobian: Any) -> None:
-        self.rows[self._at] = jacobian.entries
+        varying = jacobian.varying_entries
+        self.rows.reshape(-1)[self._at[varying]] = jacobian.entries[varying]
 
     def assemble(self, weights: Array) -> None:
-        model, rows = self.model, self.rows
-        if len(model.left) == len(rows) and not self._is_paired:
-            self._hessian = rows.T @ (weights[:, None] * rows)
-        else:
-            self._hessian = rows[model.left].T @ (weights[:, None] * rows[model.right])
+        rows, count = self.rows, self._squares
+        self._hessian = rows[:count].T @ (weights[:count, None] * rows[:count])
+        if count < len(weights):
+            left, right = self.model.left[count:], self.model.right[count:]
+            self._hessian += rows[left].T @ (weights[count:, None] * rows[right])
 
     def factor(self, shifts: Array, slackness: Array, guards: Array) -> bool:
         """Whether the curvature along the equalities is positive.
@@ -92,8 +98,8 @@ class DenseSystem:
         negatives = np.count_nonzero(singles < 0) + (len(matrix) - len(singles)) // 2
         return not failure and negatives == len(slackness)
 
-    def solve(self, forces: Array, gaps: Array, gradient: Array) -> tuple[Array, Array, Array]:
-        """The step in the unknowns, in the rows, and in the equalities' multipliers."""
+    def solve(self, forces: Array, gaps: Array, gradient: Array, *, is_rough: bool = False) -> Step:
+        """A rough step may be less accurate."""
         gradient = gradient if self.basis is None else gradient @ self.basis
         right = self._scales * -np.concatenate((gradient + forces @ self.rows[: len(forces)], gaps))
         if self._pivots is None:
@@ -177,13 +183,17 @@ class SparseSystem:
         is_convex = self.model.signs.is_convex
         return is_convex or np.count_nonzero(self._solver.pivots() > 0) == self.width
 
-    def solve(self, forces: Array, gaps: Array, gradient: Array) -> tuple[Array, Array, Array]:
+    def solve(self, forces: Array, gaps: Array, gradient: Array, *, is_rough: bool = False) -> Step:
         right = np.zeros(len(self._wanted))
         right[: self.width] -= self._leading @ forces
         right[: len(gradient)] -= gradient
         right[self.width : self.width + len(gaps)] -= gaps
-        is_guarded = len(right) > self.width and not self._is_iterative
-        solution = self._refined(right) if is_guarded else self._solver.solve(right)
+        if self._is_iterative:
+            solution = self._solver.solve(right, is_rough=is_rough)
+        elif len(right) > self.width and not is_rough:
+            solution = self._refined(right)
+        else:
+            solution = self._solver.solve(right)
         changes = self.rows @ solution[: self.width]
         return solution[: len(gradient)], changes, solution[self.width :][: len(gaps)]
 
