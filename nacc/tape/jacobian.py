@@ -35,7 +35,6 @@ class Jacobian:
             np.append(table.starts, table.starts[-1] + 2 * np.arange(1, self.count + 1)),
             np.append(table.sources, np.stack([plus, minus], 1)),
         )
-        self._weights = np.append(np.empty(len(table.sources)), np.tile([1.0, -1.0], self.count))
         reach = np.append(np.zeros(self._size), np.ones(self.count))
         passes = np.ones(len(self._table.sources))
         cut = unknowns[table.starts[unknowns + 1] > table.starts[unknowns]]
@@ -46,7 +45,10 @@ class Jacobian:
         sweeps.reverse(self._table, passes, reach)
         self.needed = reach != 0
         self.needed[unknowns] = False
-        self._columns, self._ends = np.full(len(reach), -1), np.zeros(len(reach) + 1, int)
+        self._columns, self._ends = (
+            np.full(len(reach), -1, np.int32),
+            np.zeros(len(reach) + 1, np.int32),
+        )
         self._columns[unknowns] = np.arange(len(unknowns))
         self._reserve(min(2 * len(self._table.sources) + 64, MOST_ENTRIES))
 
@@ -66,14 +68,14 @@ class Jacobian:
 
     def compute(self, weights: Array, radii: Array | None = None) -> bool:
         """False if the rows would not fit in memory."""
-        self._weights[: len(weights)] = weights
+        weights = np.append(weights, np.tile([1.0, -1.0], self.count))
         radii = _NO_RADII if radii is None else np.append(radii, np.zeros(2 * self.count))
         while True:
             self._errors = np.zeros(len(self._entries) if radii.size else 0)
-            places = np.full(len(self.needed), -1)
+            places = np.full(len(self.needed), -1, np.int32)
             self.width = sweeps.compose(
                 self._table,
-                self._weights,
+                weights,
                 radii,
                 (self.needed, self._columns, places),
                 (self._ends, self._indices, self._entries, self._errors),
@@ -90,7 +92,7 @@ class Jacobian:
     def refresh(self, weights: Array) -> None:
         """After `compute`, for weights that differ only on the edges of nonlinear slots."""
         rows, places = (self._ends, self._indices, self._entries), np.empty(self.width, np.intp)
-        _refresh(self._table, weights, self._weights, self.varying, self._columns, rows, places)
+        _refresh(self._table, weights, self.varying, self._columns, rows, places)
 
     @cached_property
     def varying(self) -> Indices:
@@ -151,7 +153,7 @@ class Jacobian:
         return csr_array(parts, (self.count, self.width))
 
 
-def _spans(firsts: Indices, lengths: Indices) -> Indices:
+def _spans(firsts: Any, lengths: Any) -> Any:
     """The ranges of these lengths, one after another."""
     return np.arange(lengths.sum()) + np.repeat(firsts + lengths - np.cumsum(lengths), lengths)
 
@@ -166,17 +168,17 @@ def _mark_varying(table: Any, needed: Any, columns: Any, is_varying: Any) -> Non
 
 
 @entry
-def _refresh(
-    table: Any, new: Any, old: Any, slots: Any, columns: Any, rows: Any, places: Any
-) -> None:
+def _refresh(table: Any, weights: Any, slots: Any, columns: Any, rows: Any, places: Any) -> None:
     """The sums of `sweeps.compose`, into the pattern that it left."""
-    kinds, starts, sources = table
+    _, starts, sources = table
     ends, indices, entries = rows
     for slot in slots:
         for at in range(ends[slot], ends[slot + 1]):
             places[indices[at]], entries[at] = at, 0.0
         for edge in range(starts[slot], starts[slot + 1]):
-            source, weight = sources[edge], old[edge] if kinds[slot] == sweeps.LINEAR else new[edge]
+            # The edges of the rows themselves come last, in pairs.
+            source, beyond = sources[edge], edge - len(weights)
+            weight = weights[edge] if beyond < 0 else 1.0 - 2 * (beyond % 2)
             if columns[source] >= 0:
                 entries[places[columns[source]]] += weight
             else:

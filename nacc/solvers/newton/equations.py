@@ -159,6 +159,10 @@ class Equations:
                     return False
         return True
 
+    def is_flat(self) -> bool:
+        """Whether the last equations were nearly flat in some direction. Spoils their factor."""
+        return not self._has_inertia(-_LEAST_SHIFT)
+
     def _has_inertia(self, shift: float) -> bool:
         slackness = self.slackness[self.model.condensed :]
         return bool(self.system.factor((_PRIMAL + shift) * self.metric, slackness, self._guards))

@@ -158,9 +158,9 @@ class Newton:
             self._calls += path.calls
 
     def _may_be_flat(self, path: Path, x: Array) -> bool:
-        free = path.model.free
-        moves = np.abs(x - self.start)[free] / path.equations.sizes[: len(free)]
-        return path.equations.is_shifted or bool(moves.max(initial=0) > _FAR)
+        free, equations = path.model.free, path.equations
+        moves = np.abs(x - self.start)[free] / equations.sizes[: len(free)]
+        return equations.is_shifted or (bool(moves.max(initial=0) > _FAR) and equations.is_flat())
 
     @property
     def _has_converged(self) -> bool:

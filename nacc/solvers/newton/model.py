@@ -42,16 +42,17 @@ class Model:
         self.signs, self.weight = signs, signs.weight
         self.tape = tape = signs.tape
         self.table = tape.table._replace(kinds=tape.table.kinds.copy())
-        self.slopes, self._true_slopes = tape.weights.copy(), tape.weights.copy()
+        self.slopes = tape.weights.copy()
         self.free = np.flatnonzero(tape.lower < tape.upper)
         self._rows: list[tuple[Any, Any, Any]] = []
         self._slacks: list[tuple[Any, Any, Any]] = []
         self.count = 0
         self.pairs: list[tuple[Family, Indices]] = []
         self.epigraphs: list[tuple[Family, Indices]] = []
-        for family in tape.families:
-            if family.rule == "max":
-                self._add_maxima(family)
+        if maxima := [family for family in tape.families if family.rule == "max"]:
+            constant_adjoints = signs.constant_adjoints().upper
+            for family in maxima:
+                self._add_maxima(family, constant_adjoints)
         self.unknowns = np.concatenate([self.free, *(each.slots for each, _ in self.epigraphs)])
         self._add_box()
         self._add_constraints()
@@ -59,6 +60,7 @@ class Model:
         self.shares = 1 / np.bincount(self.owners, minlength=self.count)[self.owners]
         self.offsets = np.concatenate([offsets for *_, offsets in self._rows])
         self._add_curvatures()
+        del self._rows, self._slacks
         none = np.zeros(0, np.intp)
         softened = np.concatenate([none, *(part.family.slots for part, _ in self.soft_maxima)])
         self._true_runs = smooth.runs(tape, none)
@@ -75,10 +77,10 @@ class Model:
         self._slacks.append((rows, np.full(len(rows), side), costs + np.zeros(len(rows))))
         return np.arange(before, before + len(rows))
 
-    def _add_maxima(self, family: Family) -> None:
+    def _add_maxima(self, family: Family, constant_adjoints: Array) -> None:
         """One that only falls keeps its winner's slope, since no minimum lies on its kink."""
         is_rising = self.signs.is_rising(family)
-        adjoints = self.signs.constant_adjoints.upper[family.slots]
+        adjoints = constant_adjoints[family.slots]
         is_pair = is_rising & (adjoints < np.inf) & (family.edges.shape[1] == 2)
         if is_pair.any():
             pairs = family.where(is_pair)
@@ -170,13 +172,13 @@ class Model:
 
     def lift(self, x: Array) -> Array:
         """The unknowns at which each maximum has its true value."""
-        values = self._sweep(self.tape.table, self._true_slopes, x, None)
+        values = self._sweep(self.tape.table, self.tape.weights.copy(), x, None)
         return np.take(values, self.unknowns)
 
     def outcome(self, x: Array) -> tuple[float, float]:
         """The true objective, and the most by which a constraint fails."""
         tape = self.tape
-        values = self._sweep(tape.table, self._true_slopes, x, None)
+        values = self._sweep(tape.table, tape.weights.copy(), x, None)
         return float(values[tape.objective]), self._violation(values)
 
     def estimate(self, point: Point, x: Array) -> tuple[float, float]:

@@ -16,9 +16,10 @@ class Signs:
 
     def __init__(self, tape: Tape, weight: float = 1.0) -> None:
         self.tape, self.weight = tape, weight
-        self._slopes = tape.slopes(tape.ranges)
         self._multipliers = Interval(np.where(tape.is_equality, -np.inf, 0.0), np.inf)
-        self.adjoints = tape.adjoints(self._slopes, tape.seeds(weight, self._multipliers))
+        self.adjoints = tape.adjoints(
+            tape.slopes(tape.ranges), tape.seeds(weight, self._multipliers)
+        )
 
     def is_rising(self, family: Family) -> Mask:
         """Where the problem only loses as the slot rises, so that a bound above may stand in."""
@@ -30,10 +31,9 @@ class Signs:
         lower, upper = taken(self.adjoints, family.slots)
         return np.asarray((lower < 0) & (upper > 0))
 
-    @cached_property
     def constant_adjoints(self) -> Interval:
         """Finite for the slots that reach only the objective, and that linearly."""
-        least, most = (each.copy() for each in self._slopes)
+        least, most = self.tape.weights.copy(), self.tape.weights.copy()
         for family in self.tape.families:
             least[family.edges], most[family.edges] = -np.inf, np.inf
         seeds = self.tape.seeds(self.weight, self._multipliers)
@@ -62,7 +62,7 @@ class Signs:
             return False
         if not tape.is_affine[tape.constraints[tape.is_equality]].all():
             return False
-        adjoints = tape.adjoints(self._slopes, tape.seeds(self.weight, point(1.0)))
+        adjoints = tape.adjoints(tape.slopes(tape.ranges), tape.seeds(self.weight, point(1.0)))
         return prove_quadratic(tape, adjoints, np.clip(0.0, tape.lower, tape.upper)) is not None
 
     def _is_convex(self, family: Family) -> Mask:
