@@ -162,6 +162,9 @@ def _better(first: Solution, second: Solution, options: Options) -> Solution:
     first = replace(first, nonconvex=second.nonconvex)
     if not second.evidence or apart > NEAR * (1 + abs(second.fun)):
         return first
+    if first.evidence:  # Its own claims rest on that, so it cannot take the other's.
+        is_closer = second.gap is not None and (first.gap is None or second.gap < first.gap)
+        return second if is_closer and not is_proven else first
     return replace(
         first,
         lower_bound=None if second.lower_bound is None else min(second.lower_bound, first.fun),

@@ -8,11 +8,10 @@ import numpy as np
 from nacc.bounds.minimum import bound_minimum
 from nacc.errors import NaccError
 from nacc.ir.node import Array
-from nacc.program.penalty import violations
 from nacc.program.program import Program
 from nacc.solvers.contract import Monitor, Options, Solution
 from nacc.solvers.ledger import Ledger, Method
-from nacc.solvers.proven import described, goal_of
+from nacc.solvers.proven import bare_solution, described, goal_of
 
 # The first local solve takes this much of a budget, and each later one this much.
 _FIRST_SHARE, _LATER_SHARE, _LATER_CALLS = 0.5, 0.1, 5_000
@@ -73,7 +72,7 @@ def minimize_globally(
             ending = "Proven: no point of the box meets the constraints exactly."
         return ledger.close(replace(best, status="infeasible", message=ending))
     known = (each for each in solutions if np.array_equal(each.x, x))
-    best = next(known, None) or _bare(program, best, x, fun)
+    best = next(known, None) or replace(bare_solution(program, options, x), fun=fun)
     bounds = [
         each for each in (lower_bound, best.lower_bound) if each is not None and each > -math.inf
     ]
@@ -85,14 +84,4 @@ def minimize_globally(
     best = replace(best, status=ledger.ending() or "budget")
     return ledger.close(
         described(program, best, options, "The search ended before the gap was closed.")
-    )
-
-
-def _bare(program: Program, like: Solution, x: Array, fun: float) -> Solution:
-    """A point that the search found by itself, which has no certificate."""
-    failures = [each.max(initial=0.0) for each in program.values(violations(program), x)]
-    return Solution(
-        *(x, fun, like.status, "", like.delta, like.epsilon, math.inf, like.points[:0]),
-        *(like.weights[:0], 0, 0, 0.0, like.history),
-        violation=float(max(failures, default=0.0)),
     )

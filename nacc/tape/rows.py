@@ -1,14 +1,15 @@
 """The terms of a program that treat each row of long data alike, copied for any choice of rows.
 
-They are the sums and maxima over the rows that add straight into the objective, and the constraints
-with an element for each row. A tape of all the rows would be too large, but one of a block is not.
+They are the sums, norms and maxima over the rows that add straight into the objective, and the
+constraints with an element for each row. A tape of all the rows would be too large, but not of a
+block.
 """
 
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,10 +33,14 @@ from nacc.ir.terms import summands
 from nacc.ops import gates
 from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
+from nacc.rigorous.rounding import deflate
 from nacc.streaming.blockwise import Values
 from nacc.streaming.workers import Share, Subject
 from nacc.tape.building import edge_count
 from nacc.tape.copying import copied, depth_first, parts
+from nacc.tape.curves import TIMES_ROOT
+from nacc.tape.forms.patterns import is_gate
+from nacc.tape.forms.roots import square_root
 from nacc.tape.table import Indices, Mask
 
 # A block's tape has about this many edges, which keeps its sweeps in the cache.
@@ -61,6 +66,10 @@ class Term(NamedTuple):
     def is_sum(self) -> bool:
         return self.part.axis is not None and _is_sum(self.part.node)
 
+    @property
+    def is_norm(self) -> bool:
+        return self.part.axis is not None and _reduction(self.part.node) == "norm"
+
 
 class Block(NamedTuple):
     """Some rows, by number, and the part of each of `RowTerms.leaves` that is theirs."""
@@ -74,30 +83,34 @@ class _UnalignedError(Exception):
 
 
 class RowTerms:
-    """`terms` add up to the objective, and `excesses` are the constraints'. Use `row_terms`."""
+    """`terms` add up to at most the objective, and `excesses` are the constraints'.
+
+    Each of the `groups` has a tangent of its own: all the sums together, and each norm.
+    Make one with `row_terms`.
+    """
 
     def __init__(self, program: Program, terms: list[Term], length: int) -> None:
         self.program, self.length = program, length
-        self.terms = [term._replace(part=self._by_rows(term)) for term in terms]
+        self.terms = [self._by_rows(term) for term in terms]
         self.excesses = [self._aligned(each, each.shape) for each in program.roots[1:]]
         roots = [*(term.part for term in self.terms), *self.excesses]
         self._plan = depth_first([root for root in roots if root.axis is not None], _needs)
-        self.sums = [term for term in self.terms if term.is_sum]
+        sums = [term for term in self.terms if term.is_sum]
+        self.groups = [[term] for term in self.terms if term.is_norm] + [sums] * bool(sums)
         fixed = [key for key in self._plan if not key.node.varies]
         self.leaves = [key for key in fixed if key.axis is not None]
-        factors = [factor for term in self.sums for factor in term.factors]
+        factors = [factor for group in self.groups for term in group for factor in term.factors]
         self._fixed = [key.node for key in fixed] + factors
         self.edges = sum(edge_count(key.node) for key in self._plan if key.node.varies)
         self._block_rows = max(1, _BLOCK_EDGES * length // max(self.edges, _BLOCK_EDGES))
         self._values: Values | None = None
 
-    def _by_rows(self, term: Term) -> Along:
+    def _by_rows(self, term: Term) -> Term:
         node = term.part.node
-        if isinstance(node, Reduce) and node.name == "max":
-            # Fewer rows lower a maximum, and so the objective only if it counts positively.
-            signs = np.sign(self.program.values(term.factors))
-            return self._aligned(node, node.work_shape) if signs.prod() > 0 else term.part
-        return self._aligned(node, node.work_shape) if _is_sum(node) else term.part
+        # Fewer rows lower a maximum or a norm, and so the objective only if that counts up.
+        is_rising = _reduction(node) in ("max", "norm") and _counts_up(self.program, term)
+        has_rows = is_rising or _is_sum(node)
+        return term._replace(part=self._aligned(node, node.work_shape)) if has_rows else term
 
     def _aligned(self, node: Node, shape: Shape) -> Along:
         """With no axis if it has to stay whole."""
@@ -131,14 +144,21 @@ class RowTerms:
                 made[key] = copied(node, new) if new else node
         return made
 
-    def total(self, made: dict[Along, Node]) -> Node:
-        """The sums, over the rows of a copy."""
-        return _total(self.sums, made, lambda factor: Constant(self.values[factor]))
-
-    def restricted(self, block: Block, *more: Node) -> Program:
-        """The program with these rows alone, and with more terms in its objective."""
+    def totals(self, block: Block) -> list[Node]:
+        """Each group, over these rows alone."""
         made = self.copy(block)
-        output = reduce(partial(build.apply, gates.ADD), more, _total(self.terms, made))
+        return [_total(group, made, lambda z: Constant(self.values[z])) for group in self.groups]
+
+    def restricted(self, block: Block, more: Sequence[Node] = (), shares: Any = ()) -> Program:
+        """The program with these rows alone, with `more` added and each norm times its share."""
+        made, shares = self.copy(block), iter(shares)
+        terms = [
+            Term(term.part, (build.constant(next(shares, 1.0)), *term.factors))
+            if term.is_norm
+            else term
+            for term in self.terms
+        ]
+        output = reduce(partial(build.apply, gates.ADD), more, _total(terms, made))
         excesses = [key.node if key.axis is None else made[key] for key in self.excesses]
         return self.program.with_roots(output, excesses)
 
@@ -203,7 +223,7 @@ def _answers[Answer](job: _Job[Answer], share: Share) -> list[Answer]:
 
 def row_terms(program: Program, fewest_rows: int) -> RowTerms | None:
     """Those along the program's longest axis, if it has so many rows and there are any."""
-    terms = _terms(program.output)
+    terms = [_as_norm(program, term) for term in _terms(program.output)]
     nodes = [*(term.part.node for term in terms), *program.roots[1:]]
     length = max(max(node.work_shape, default=0) for node in nodes)
     if length < fewest_rows:
@@ -213,7 +233,27 @@ def row_terms(program: Program, fewest_rows: int) -> RowTerms | None:
 
 
 def _is_sum(node: Node) -> bool:
-    return isinstance(node, Contract) or (isinstance(node, Reduce) and node.name == "sum")
+    return isinstance(node, Contract) or _reduction(node) == "sum"
+
+
+def _reduction(node: Node) -> str | None:
+    return node.name if isinstance(node, Reduce) else None
+
+
+def _as_norm(program: Program, term: Term) -> Term:
+    """A root mean square as a norm, whose factor is rounded down. Any other term as it is."""
+    node, factors = term.part.node, term.factors
+    if not (is_gate(node, gates.SQRT) and _counts_up(program, term)):
+        return term
+    root = square_root(node.operands[0], lambda fixed: program.values([fixed])[0])
+    while root and is_gate(root, TIMES_ROOT):
+        root, square = root.operands
+        factors = (*factors, build.constant(deflate(np.sqrt(program.values([square])[0]))))
+    return Term(Along(root), factors) if root else term
+
+
+def _counts_up(program: Program, term: Term) -> bool:
+    return bool(np.sign(program.values(term.factors)).prod() > 0)
 
 
 def _terms(output: Node) -> list[Term]:

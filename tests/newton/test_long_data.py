@@ -21,6 +21,11 @@ FITS = {
     "logistic": lambda w: (nacc.log(1 + nacc.exp(-np.sign(Y) * (X @ w))).mean(), []),
     "huber": lambda w: (nacc.huber(1.345, X @ w - Y).mean(), [w.sum() == 1]),
     "norms": lambda w: (nacc.norm(X - w, axis=1).mean(), []),
+    "norm": lambda w: (nacc.norm(X @ w - Y) + 10 * abs(w).sum(), []),
+    "root mean square": lambda w: (
+        nacc.sqrt(((X @ w - Y) ** 2).mean()) + abs(X @ w).mean() / 9,
+        [],
+    ),
     "minimax": lambda w: (2 * abs(X @ w - Y).max(), []),
     "limits": lambda w: (((X @ w - Y) ** 2).mean(), [X @ w <= 4]),
     "largest": lambda w: (nacc.sum_largest(abs(X @ w - Y), 600) / 600, []),
@@ -104,6 +109,7 @@ def test_one_concave_row_far_down_leaves_no_false_bound():
         lambda r: abs(r[::-1] - Y).mean(),
         lambda r: abs(r - r.mean()).mean(),
         lambda r: -r.max(),
+        lambda r: -nacc.norm(r),
         lambda r: abs(r + nacc.input("each", COUNT)).mean(),
     ],
 )

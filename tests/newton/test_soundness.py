@@ -13,7 +13,7 @@ import nacc
 from nacc.certify.form import MalformedError
 from nacc.certify.multipliers.check import examine
 from nacc.certify.multipliers.relaxed import relaxation
-from nacc.certify.multipliers.tangent import reduction
+from nacc.certify.multipliers.tangent import reduced
 from nacc.certify.refusal import UndecidedError
 from nacc.solvers.contract import Monitor, Options
 from nacc.solvers.proven import anchored
@@ -137,8 +137,8 @@ def test_no_bound_from_some_rows_is_above_an_attained_value():
         )
         terms, rows = row_terms(circuit.program, 12), np.flatnonzero(draws.random(12) < 0.7)
         try:
-            kept, linear, _ = reduction(terms, rows, points[0], 1)
-            result = solve(terms.restricted(kept, linear), Options(method="newton"), Monitor())
+            fewer = reduced(terms, rows, points[0], 1).program(terms)
+            result = solve(fewer, Options(method="newton"), Monitor())
             if result.evidence and rows.size:
                 honest = anchored(result)._replace(rows=rows, tangent=points[0])
                 for evidence in (

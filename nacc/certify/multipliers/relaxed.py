@@ -11,7 +11,7 @@ from nacc.certify.form import MalformedError, read_point
 from nacc.certify.multipliers.bound import global_bound
 from nacc.certify.multipliers.check import checked
 from nacc.certify.multipliers.expansion import Expansion, total
-from nacc.certify.multipliers.tangent import reduction
+from nacc.certify.multipliers.tangent import reduced
 from nacc.claims import Evidence
 from nacc.ir.node import Array
 from nacc.program.program import Program
@@ -23,7 +23,7 @@ from nacc.tape.rows import row_terms
 from nacc.tape.table import Tape
 
 
-class Relaxation(NamedTuple):
+class RelaxedTape(NamedTuple):
     """The objective is at least the tape's plus t . (y - tangent), for some t within `doubt`."""
 
     tape: Tape
@@ -44,7 +44,7 @@ class Relaxation(NamedTuple):
             return max(bound.value, float(self.tape.ranges.lower[self.tape.objective]))
 
 
-def relaxation(program: Program, evidence: Evidence, threads: int | None) -> Relaxation:
+def relaxation(program: Program, evidence: Evidence, threads: int | None) -> RelaxedTape:
     assert evidence.rows is not None
     program, rows = lifted(program), np.asarray(evidence.rows)
     doubt = tangent = np.zeros(program.dimension)
@@ -55,8 +55,8 @@ def relaxation(program: Program, evidence: Evidence, threads: int | None) -> Rel
             if not (terms and are_in_order and not (rows % 1).any()):
                 raise MalformedError("the rows are not those of the circuit's data, in order")
             tangent = read_point(program, evidence.tangent)
-            kept, linear, doubt = reduction(terms, rows.astype(int), tangent, threads)
-            program = terms.restricted(kept, linear)
+            found = reduced(terms, rows.astype(int), tangent, threads)
+            program, doubt = found.program(terms), found.doubt
         if not (tape := make_tape(program)):
             raise MalformedError("the certificate keeps too many rows to check")
-    return Relaxation(tape, doubt, tangent)
+    return RelaxedTape(tape, doubt, tangent)

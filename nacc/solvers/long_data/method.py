@@ -11,8 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nacc.certify.multipliers.relaxed import Relaxation
-from nacc.certify.multipliers.tangent import Reduction, affine, reduction, tangent
+from nacc.certify.multipliers.relaxed import RelaxedTape
+from nacc.certify.multipliers.tangent import Reduced, affine, reduced, tangents
 from nacc.certify.refusal import UndecidedError
 from nacc.claims import DEFAULT_GAP
 from nacc.errors import NaccError
@@ -77,10 +77,10 @@ def _sample_size(program: Program) -> int:
 
 
 def minimize_by_rows(terms: RowTerms, ledger: Ledger) -> Solution:
-    """Descent comes first where there are sums, since it is far cheaper than a round."""
+    """Where there is a tangent to take, descent comes first: it is far cheaper than a round."""
     program, options = terms.program, ledger.options
     assert options.start is not None
-    descended = ledger.run(descend, program) if terms.sums else None
+    descended = ledger.run(descend, program) if terms.groups else None
     if descended and descended.status in ("unbounded", "interrupted"):
         return descended
     rounds = _Rounds(terms, ledger, descended.x if descended else options.start)
@@ -167,24 +167,24 @@ class _Rounds:
         """Gives the point whose critical rows the next round needs."""
         terms, centre = self.terms, self.best
         with self.ledger.checking():
-            reduced = reduction(terms, rows, centre.x, self.threads)
-        relaxed, tape = self._solved(terms.restricted(reduced.kept, reduced.linear))
+            fewer = reduced(terms, rows, centre.x, self.threads)
+        relaxed, tape = self._solved(fewer.program(terms))
         if relaxed.evidence:
             evidence = anchored(relaxed)._replace(rows=rows, tangent=centre.x)
             self._prove(
-                replace(relaxed, evidence=evidence), Relaxation(tape, reduced.doubt, centre.x)
+                replace(relaxed, evidence=evidence), RelaxedTape(tape, fewer.doubt, centre.x)
             )
         self._offer(relaxed.x)
-        if self.refutation or not terms.sums or (self.is_closed and self.best is not centre):
+        if self.refutation or not terms.groups or (self.is_closed and self.best is not centre):
             return relaxed.x
-        target = self._solved(self._model(reduced, centre.x))[0].x
+        target = self._solved(self._model(fewer, centre.x))[0].x
         for halvings in range(_MOST_HALVINGS):
             if self._offer(target + (1 - 0.5**halvings) * (centre.x - target)) or self.is_closed:
                 break
         is_violated = self.terms.program.constraints and halvings
         return target if is_violated or self.best is centre else self.best.x
 
-    def _prove(self, relaxed: Solution, relaxation: Relaxation) -> None:
+    def _prove(self, relaxed: Solution, relaxation: RelaxedTape) -> None:
         """The solve has proven its bound for one slope of the tangent, and not for all."""
         assert relaxed.evidence
         if relaxed.status == "infeasible":
@@ -195,15 +195,17 @@ class _Rounds:
             if bound > self.bound:
                 self.proof = replace(relaxed, lower_bound=bound)
 
-    def _model(self, reduced: Reduction, x: Array) -> Program:
+    def _model(self, fewer: Reduced, x: Array) -> Program:
         """The sample's rise above its tangent counts for all the rows, which keeps the gradient."""
-        terms = self.terms
-        sample = terms.taken(reduced.kept, np.isin(reduced.kept.rows, self.sample))
-        value, slope = tangent(terms, sample, x)
-        linear = affine(terms.program, x, value, slope.lower)
-        rise = Map(gates.SUBTRACT, (terms.total(terms.copy(sample)), linear))
-        weight = build.constant((terms.length - len(reduced.kept.rows)) / len(self.sample))
-        return terms.restricted(reduced.kept, reduced.linear, Map(gates.MULTIPLY, (weight, rise)))
+        terms, rises = self.terms, []
+        sample = terms.taken(fewer.kept, np.isin(fewer.kept.rows, self.sample))
+        weight = (terms.length - len(fewer.kept.rows)) / len(self.sample)
+        parts = zip(terms.totals(sample), tangents(terms, sample, x), strict=True)
+        for at, (node, (value, slope)) in enumerate(parts):
+            share = max(value, 0.0) / fewer.lengths[at] if terms.groups[at][0].is_norm else 1.0
+            rise = Map(gates.SUBTRACT, (node, affine(terms.program, x, value, slope.lower)))
+            rises.append(Map(gates.MULTIPLY, (build.constant(weight * share), rise)))
+        return fewer.program(terms, *rises)
 
     def _solved(self, program: Program) -> tuple[Solution, Tape]:
         """Its values are not the objective's, so the caller's monitor hears nothing of them."""
