@@ -35,7 +35,8 @@ from benchmarks.kernels.workloads import WORKLOADS
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also write the records here.",
 )
-def main(patterns, excluded, peers, variants, budget, json_path):
+@click.option("--resume", is_flag=True, help="Keep the rows that are in the --json file already.")
+def main(patterns, excluded, peers, variants, budget, json_path, resume):
     """Times value and gradient in nacc and its peers. Each filter may be given several times."""
     names = [
         name
@@ -44,15 +45,20 @@ def main(patterns, excluded, peers, variants, budget, json_path):
     ]
     if not names:
         raise click.UsageError("No workload matches. --help lists them.")
+    if resume and not json_path:
+        raise click.UsageError("--resume needs --json.")
+    kept = json.loads(json_path.read_text()) if resume and json_path.exists() else []
     peers = [peer for peer in PEERS if peer in peers]
     table = Table(peers)
     warm_up(peers)
     click.echo(table.heading())
-    for name in names:
+    for record in kept:
+        click.echo(table.row(record))
+    for name in (name for name in names if all(record["workload"] != name for record in kept)):
         for record in measure(name, sorted(set(variants)), peers, budget):
             click.echo(table.row(record))
-            if json_path:
-                json_path.write_text(json.dumps(table.records, indent=1))
+        if json_path:
+            json_path.write_text(json.dumps(table.records, indent=1))
     click.echo(table.summary())
 
 

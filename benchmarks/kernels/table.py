@@ -5,6 +5,7 @@ import statistics
 from benchmarks.kernels import hardware
 from benchmarks.kernels.measure import AMORTISED_CALLS
 from benchmarks.kernels.peers import PEERS
+from benchmarks.kernels.workloads import SINGLE_OPERATIONS
 
 LEGEND = f"""\
 Times of calls are in microseconds, and first calls in seconds. A blank is over that peer's cap.
@@ -72,10 +73,17 @@ class Table:
             return "\nNo peer ran."
         worst = min(compared, key=lambda record: record["ratio"])
         mean = statistics.geometric_mean(record["ratio"] for record in compared)
-        return (
+        summary = (
             f"\nGeometric mean of the ratios: {mean:.2f}. The worst is {worst['ratio']:.2f}, on "
             f"{worst['workload']} ({worst['variant']}) against {worst['fastest_peer']}."
         )
+        general = [each["ratio"] for each in compared if each["workload"] not in SINGLE_OPERATIONS]
+        if 0 < len(general) < len(compared):
+            summary += (
+                "\nWithout sparse products, sorts, cumulative sums and the simulation: "
+                f"{statistics.geometric_mean(general):.2f}."
+            )
+        return summary
 
     def _line(self, cells):
         pairs = zip(cells, self.widths.values(), strict=True)

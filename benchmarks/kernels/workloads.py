@@ -265,8 +265,12 @@ WORKLOADS = {
     **_family(low_rank, (100_003, 943, 1682, 7)),
     **_family(recurrence, (500, 16)),
     **_family(scalar_gates, (1000,), (10_000,), (100_000,), (1_000_000,)),
+}
+# These have a target each, and stay out of the headline mean.
+SINGLE_OPERATIONS = {
     **_family(sparse_product, (100_003, 20_011, 10)),
     **_family(sorting, (1, 10_007), (2003, 15)),
     **_family(cumulative, (100_003,)),
     **_family(simulation, (10_000,)),
 }
+WORKLOADS |= SINGLE_OPERATIONS
