@@ -52,7 +52,9 @@ def _bincount(lowerer: Lowerer, node: Named, weights: Node, groups: Node) -> Nod
 
 def _sparse_product(
     lowerer: Lowerer, node: Named, dense: Node, values: Node, *places: Node
-) -> Node:
+) -> Node | None:
+    if 1 in (node.size, dense.size):  # Such a product is a plain sum, or a plain scaling.
+        return None
     operands = (lowerer.argument(dense), lowerer.argument(values), *map(lowerer.positions, places))
     return SparseProduct(operands, node.shape)
 

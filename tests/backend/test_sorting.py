@@ -5,6 +5,8 @@ import pytest
 
 import nacc
 from nacc.backend.kernel import compile_program, compile_values
+from nacc.backend.loops.tiling import Processor
+from nacc.backend.planning.plan import Request, plan_loops
 from nacc.ir import build
 from nacc.transform.calculus import Pullback, Pushforward
 from tests.backend.test_source import assert_agrees, interpreted
@@ -53,6 +55,9 @@ def test_infinities_are_ordered_and_a_nan_reaches_the_median():
         ("7, 30", "sum(sort(x.T, axis=0)[::3] ** 3)"),
         ("40, 5", "sum(quantile(abs(x), [0.1, 0.5], axis=0) ** 2)"),
         ("20, 3", "median(x) + sum(sum_largest(x, 4, axis=0) ** 2) - sum_smallest(x, 50)"),
+        ("21", "sum(cumsum(x))"),
+        ("33", "median(where(abs(x) < 1, x * x, abs(x)))"),
+        ("30", "sum_largest(where(arange(30) > 4, exp(x), 0)[::-1], 3)"),
         ("300", "sum(abs(cumsum(sort(cumsum(x))))) + sum(cumsum(x))"),
     ],
 )
@@ -64,6 +69,21 @@ def test_kernels_and_numba_code_agree_with_the_network(shape, total):
     np.testing.assert_allclose(np.hstack(found), np.hstack(expected), 1e-11, 1e-11)
     if program.dimension < 100:
         assert_agrees(interpreted(program), program, point)
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        "median(x)",
+        "sum_largest(where(abs(x) < 1, x * x, abs(x)), 9)",
+        "median(where(m, log(x), 0))",
+    ],
+)
+def test_a_long_vector_is_sorted_once(total):
+    circuit = nacc.parse(f"input x[1100000]\nconst m = arange(1100000) > 9\noutput {total}")
+    request = Request(circuit.program.output, circuit.program.variables, (), soft=False)
+    steps = plan_loops(circuit.program, request, Processor(4, 16)).steps
+    assert [step.routine for step in steps].count("sorting_order") == 1
 
 
 def test_threads_share_the_rows():

@@ -32,6 +32,16 @@ def test_products_are_exact_on_whole_numbers(shape, turned):
         assert_agrees(interpreted(circuit.program), circuit.program, point)
 
 
+@pytest.mark.parametrize("shape", [(1, 20), (20, 1)])
+def test_one_row_or_column_and_one_group(shape):
+    x = nacc.input("x", shape[1])
+    product = sparse.csr_array(np.arange(1.0, 21).reshape(shape)) @ x
+    circuit = nacc.Circuit(nacc.bincount([0] * shape[0], product).sum() ** 2)
+    point = np.ones(shape[1])
+    assert circuit.compile().value(point) == 210**2
+    assert_agrees(interpreted(circuit.program), circuit.program, point)
+
+
 def test_an_infinite_row_stays_out_of_the_next():
     x = nacc.input("x", 20)
     kernel = nacc.Circuit(nacc.exp(sparse.eye_array(20) @ nacc.log(x)).sum()).compile()

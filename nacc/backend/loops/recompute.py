@@ -45,7 +45,8 @@ def _wanted(stage: Stage, earlier: Container[LoopStatement]) -> set[Buffer]:
             if buffer.size <= max(LARGEST_KEPT, stage.rows) or not buffer.writers:
                 continue
             if not all(
-                writer in earlier and may_join(writer, reader, access) for writer in buffer.writers
+                writer in earlier and not writer.call and may_join(writer, reader, access)
+                for writer in buffer.writers
             ):
                 refused.add(buffer)
             elif buffer not in wanted:
