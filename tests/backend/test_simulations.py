@@ -24,6 +24,7 @@ FORMS = [
 def random_simulation(random):
     """Each statement reads the one before, and a control, a parameter or a value from far back."""
     controls, gain = declare.input("u", 2 * STEPS), declare.input("gain")
+    pushes = declare.input("pushes", STEPS) if random.random() < 0.7 else controls
     count = random.integers(1, 4)
     statements = [(FORMS[random.integers(len(FORMS))], random.integers(12)) for _ in range(count)]
     shuffled, values, cost = random.permutation(STEPS), [gain * 0.5] * 9, 0.0
@@ -31,7 +32,7 @@ def random_simulation(random):
         for form, source in statements:
             others = [controls[2 * k], gain, controls[shuffled[k]], *values[-9:]]
             values.append(form(values[-1], others[source], k))
-        values[-1] = values[-1] + 0.5 * controls[k]
+        values[-1] = values[-1] + 0.5 * pushes[k]
         cost = cost + f.abs(values[-1] - 0.2)
     return [cost, values[-1], cost + values[STEPS // 2] * values[-3]][random.integers(3)]
 

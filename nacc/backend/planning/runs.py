@@ -33,10 +33,15 @@ class Numbers(IntEnum):
 
 
 class Operand(NamedTuple):
-    """It is `distance` gates back, or moves by `stride` with each repeat, or is in the table."""
+    """It is `distance` gates back, or moves by `stride` with each repeat, or is in the table.
+
+    One that `is_direct` is a stretch of variables that nothing else reads. They need no slots: they
+    are read from the point, and their slopes are written straight to the gradient.
+    """
 
     distance: int = 0
     stride: int | None = None
+    is_direct: bool = False
 
 
 class Step(NamedTuple):
@@ -56,11 +61,17 @@ class Run(NamedTuple):
     stop: int
 
 
-def runs(table: GateList, ranks: AnyArray, depths: AnyArray, readers: AnyArray) -> list[Run]:
-    """They cover all gates but the leaves, in order. The table's operands are places in itself."""
+def runs(
+    table: GateList, ranks: AnyArray, depths: AnyArray, readers: AnyArray, slopes: int
+) -> list[Run]:
+    """They cover all gates but the leaves, in order.
+
+    The table's operands are places in itself. The gradient is by its first `slopes` leaves.
+    """
     count = len(ranks)
     is_first = np.append(False, (np.diff(ranks) | np.diff(depths) | np.diff(table.ends)) != 0)
-    periodic = {run.start: run for run in _periodic_runs(table, readers, ranks < len(KINDS))}
+    found = _periodic_runs(table, readers, ranks < len(KINDS))
+    periodic = {run.start: _with_direct(run, table, readers[:slopes] == 1) for run in found}
     for _, start, stop in periodic.values():
         is_first[start:stop] = False
         is_first[start] = is_first[stop : stop + 1] = True
@@ -73,6 +84,31 @@ def runs(table: GateList, ranks: AnyArray, depths: AnyArray, readers: AnyArray) 
     return [
         periodic.get(start) or Run(patterns[ranks[start]], start, stop)
         for start, stop in zip(starts, [*starts[1:], count], strict=False)
+    ]
+
+
+def _with_direct(run: Run, table: GateList, is_private: AnyArray) -> Run:
+    repeats = (run.stop - run.start) // len(run.pattern)
+
+    def marked(step: Step, firsts: AnyArray) -> Iterator[Operand]:
+        for operand, first in zip(step.operands, firsts, strict=False):
+            is_own = operand.stride == 1 and is_private[first : first + repeats].sum() == repeats
+            yield operand._replace(is_direct=bool(is_own) and step.gate.kind != "internal")
+
+    pairs = zip(run.pattern, table.operands[run.start : run.stop], strict=False)
+    return run._replace(
+        pattern=tuple(step._replace(operands=(*marked(step, firsts),)) for step, firsts in pairs)
+    )
+
+
+def direct_stretches(listed: list[Run], table: GateList) -> list[tuple[int, int]]:
+    """The variables that these runs read directly."""
+    return [
+        (first := int(table.operands[start + at, side]), first + (stop - start) // len(pattern))
+        for pattern, start, stop in listed
+        for at, step in enumerate(pattern)
+        for side, operand in enumerate(step.operands)
+        if operand.is_direct
     ]
 
 

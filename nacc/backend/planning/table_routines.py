@@ -11,6 +11,7 @@ from nacc.backend.llvm import builder
 from nacc.backend.llvm.arithmetic import EMITTERS, maximum
 from nacc.backend.llvm.builder import POINTER, POSITION, Function, Register, Value
 from nacc.backend.llvm.routine import new_routine
+from nacc.backend.loops.layout import LINE
 from nacc.backend.loops.statements import WIDTH_SLOT, Base
 from nacc.backend.planning.gate_list import LINK, PASS, TOP
 from nacc.backend.planning.runs import Numbers, Step
@@ -70,6 +71,10 @@ class _Routine:
         self._first, self._repeats, offset, distance = (arguments.at(at).load() for at in range(4))
         self._stop = self._first + self._repeats * len(pattern)
         self._values = bases.at(Base.SHARED).load(POINTER)
+        # Indexed by slot, as the values are.
+        self._point, self._gradient = (
+            bases.at(base).load(POINTER).at(-LINE) for base in (Base.POINT, Base.OUT)
+        )
         self._adjoints = self._values.at(distance)
         self._table = bases.at(Base.DATA).load(POINTER).at(offset)
         self._make = Algebra()
@@ -146,6 +151,9 @@ class _Routine:
                     share = _Share(slope, adjoint, at in cycles[source % period])
                     if operand.distance:
                         owed[source].append(share)
+                    elif operand.is_direct:
+                        slope = self._make.times(slope, adjoint)
+                        self._gradient.at(reads[side]).store(self._emit(slope))
                     elif total := totals.get((at, side)):
                         total.set(self._emit(self._plus(self._leaf(total.get()), share)))
                     else:
@@ -175,14 +183,13 @@ class _Routine:
         """Adds the step's value to those before it."""
         step, slot = self._pattern[at], self._first + repeat * len(self._pattern) + at
         reads, operands = [], []
-        for side, (distance, stride) in enumerate(step.operands):
+        for side, (distance, stride, is_direct) in enumerate(step.operands):
             if stride is None:
                 reads.append(slot - distance if distance else self._listed(slot, side))
             else:
                 reads.append(self._origins[at, side] + repeat * stride)
-            operands.append(
-                values[at - distance] if distance else self._held(self._values, reads[-1])
-            )
+            area = self._point if is_direct else self._values
+            operands.append(values[at - distance] if distance else self._held(area, reads[-1]))
         # The gate's own operands are opaque, so that no simplification can change its form.
         opaque = [self._alias(operand) for operand in operands]
         gate = value = opaque[0] if step.gate is PASS else self._lowering.gate(step.gate, *opaque)

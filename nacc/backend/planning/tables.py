@@ -6,7 +6,7 @@ routine. The shared area holds every gate's value and, after those, every gate's
 
 import math
 from collections.abc import Iterable
-from itertools import batched
+from itertools import batched, chain
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from nacc.backend.loops.statements import VALUE_SLOT, Base
 from nacc.backend.planning.gate_list import LEAF, Collector, GateList, unlink_deep_chains
 from nacc.backend.planning.pairs import paired
 from nacc.backend.planning.plan import KernelPlan, Request, RoutineCall
-from nacc.backend.planning.runs import NEAR_PERIODS, Run, Step, runs
+from nacc.backend.planning.runs import NEAR_PERIODS, Run, Step, direct_stretches, runs
 from nacc.backend.planning.table_routines import ENTRY_WORDS, emit_run
 from nacc.ir.build import constant_value
 from nacc.ir.node import Contract, Gather, Map, Node
@@ -82,7 +82,10 @@ def plan_tables(program: Program, request: Request) -> KernelPlan:
     variables, leaves = program.dimension, int(np.count_nonzero(ranked.codes == LEAF))
     fixed = np.append(constants[order[variables:leaves]], 1.0)
     table, adjoints = round_up(len(fixed)), round_up(len(order)) + LINE
-    listed_runs = runs(ranked, ranks[order], depths[order], ranked.readers(slots[results] - LINE))
+    result, slopes = int(slots[value]), sum(node.size for node in request.differentiated)
+    readers = ranked.readers(slots[results] - LINE)
+    listed_runs = runs(ranked, ranks[order], depths[order], readers, slopes)
+    direct = direct_stretches(listed_runs, ranked)
     names = _names(run.pattern for run in listed_runs)
     calls = [
         (
@@ -91,18 +94,23 @@ def plan_tables(program: Program, request: Request) -> KernelPlan:
         )
         for pattern, start, stop in listed_runs
     ]
-    result, slopes = int(slots[value]), sum(node.size for node in request.differentiated)
     forward = [
-        _copy(Base.SHARED, LINE, Base.POINT, 0, variables),
+        *(_copy(Base.SHARED, LINE + at, Base.POINT, at, n) for at, n in _gaps(direct, variables)),
         _copy(Base.SHARED, LINE + variables, Base.DATA, 0, len(fixed) - 1),
         *(RoutineCall(f"forward_{name}", arguments) for name, arguments in calls),
         _copy(Base.SHARED, VALUE_SLOT, Base.SHARED, result, 1),
     ]
     backward = [
-        *_clears(listed_runs, adjoints),
+        *(
+            RoutineCall("clear", [Base.SHARED, adjoints + LINE + at, count])
+            for at, count in _gaps([*direct, *_in_registers(listed_runs)], len(order))
+        ),
         _copy(Base.SHARED, adjoints + result, Base.DATA, len(fixed) - 1, 1),
         *(RoutineCall(f"backward_{name}", arguments) for name, arguments in reversed(calls)),
-        _copy(Base.OUT, 0, Base.SHARED, adjoints + LINE, slopes),
+        *(
+            _copy(Base.OUT, at, Base.SHARED, adjoints + LINE + at, n)
+            for at, n in _gaps(direct, slopes)
+        ),
     ]
     count = len(results) - 1
     rest = _copy(Base.OUT, slopes, Base.SHARED, LINE + len(order) - count, count)
@@ -129,16 +137,19 @@ def plan_tables(program: Program, request: Request) -> KernelPlan:
     )
 
 
-def _clears(listed_runs: Iterable[Run], adjoints: int) -> list[RoutineCall]:
-    """Zeroes the adjoints, except in runs where they all stay in registers."""
-    ends = [0]
-    for pattern, start, stop in listed_runs:
-        if not any(step.is_owed for step in pattern):
-            ends += [start + LINE, stop + LINE - NEAR_PERIODS * len(pattern)]
+def _in_registers(listed_runs: Iterable[Run]) -> list[tuple[int, int]]:
+    """The stretches of gates whose adjoints never reach memory."""
     return [
-        RoutineCall("clear", [Base.SHARED, adjoints + start, stop - start])
-        for start, stop in batched([*ends, adjoints], 2, strict=True)
+        (start, stop - NEAR_PERIODS * len(pattern))
+        for pattern, start, stop in listed_runs
+        if not any(step.is_owed for step in pattern)
     ]
+
+
+def _gaps(stretches: Iterable[tuple[int, int]], length: int) -> list[tuple[int, int]]:
+    """The start and the length of each part of a range that these leave out."""
+    ends = [0, *chain.from_iterable(sorted(stretches)), length]
+    return [(start, stop - start) for start, stop in batched(ends, 2, strict=True)]
 
 
 def _names(patterns: Iterable[tuple[Step, ...]]) -> dict[tuple[Step, ...], str]:
