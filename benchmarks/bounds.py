@@ -1,11 +1,13 @@
 """Compares nacc's bounds with attained values, and with published methods on a trained classifier.
 
-    python -m benchmarks.bounds ACAS_FOLDER [--time-limit 15]
+    python -m benchmarks.bounds [ACAS_FOLDER] [--time-limit 15] [--vnn FOLDER] [--only PATTERN]
 
-The folder holds .nac files that read ACAS Xu networks. Without it, only the classifier is run.
+The first folder holds .nac files that read ACAS Xu networks. With --vnn, the folder of VNN-COMP
+2021's benchmarks, all 45 of those are run over property 1's box, and mnistfc's 256x2 over [0, 1].
 """
 
 import argparse
+import re
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,8 @@ from benchmarks.timing import timed
 from nacc.bounds.analysis import analyze
 from nacc.frontend import declare, functions
 from nacc.language import load_program
+from nacc.language.vnnlib import read_specification
+from nacc.onnx_import import onnx
 from nacc.program.program import make_program
 
 RADII = (0.003, 0.01, 0.02, 0.03, 0.1)
@@ -39,6 +43,16 @@ def classifier(layers, image, radius):
     for weights, bias in layers[:-1]:
         values = functions.relu(values @ weights + bias)
     return make_program((values @ layers[-1][0] + layers[-1][1])[0])
+
+
+def first_outputs(folder):
+    networks = sorted((folder / "acasxu").glob("*.onnx"))
+    (posed,) = read_specification(networks[0], folder / "acasxu" / "prop_1.vnnlib")
+    boxes = dict.fromkeys(networks, posed.region[:2])
+    boxes[folder / "mnistfc" / "mnist-net_256x2.onnx"] = np.zeros(784), np.ones(784)
+    for path, (lower, upper) in boxes.items():
+        x = declare.input("x", len(lower), lower=lower, upper=upper, start=(lower + upper) / 2)
+        yield path.stem, make_program(onnx(path, x).reshape(-1)[0])
 
 
 def eclipse_fast(layers):
@@ -68,11 +82,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("acas", type=Path, nargs="?")
     parser.add_argument("--time-limit", type=float)
+    parser.add_argument("--vnn", type=Path)
+    parser.add_argument("--only", type=re.compile, default="")
     arguments = parser.parse_args()
     files = sorted(arguments.acas.glob("*.nac")) if arguments.acas else []
     programs = {path.stem: load_program(path) for path in files}
     layers, image = trained_layers()
     programs |= {f"digits, {radius}": classifier(layers, image, radius) for radius in RADII}
+    programs |= first_outputs(arguments.vnn) if arguments.vnn else {}
+    programs = {name: each for name, each in programs.items() if arguments.only.search(name)}
     columns = ("circuit", "range", "attained", "recursive L", "L", "attained", "boxes", "seconds")
     table = Table(*columns, caption=f"ECLipsE-Fast on the classifier: {eclipse_fast(layers):.4g}")
     # A first run builds the compiled code, which later runs find on disk.
@@ -80,7 +98,7 @@ def main():
         analyze(program, time_limit=0.5)
     for name, program in programs.items():
         table.add_row(name, *row(program, arguments.time_limit))
-    Console(width=130).print(table)
+    Console(width=150).print(table)
 
 
 if __name__ == "__main__":
