@@ -17,6 +17,7 @@ from nacc.ir.node import (
     View,
     circuit_nodes,
 )
+from nacc.onnx_import.layer_names import LAYERS
 from nacc.program.program import Program
 from nacc.reports.numbers import nearest
 from nacc.reports.text import counted, shaped
@@ -177,7 +178,10 @@ def _stretch_box(stretch: list[Node], names: Mapping[Node, str]) -> Box:
         title = ", ".join(listed) or "slices"
     lines = sorted(set(map(_line, stretch)) - {0})
     where = [f"lines {lines[0]}-{lines[-1]}"] if len(lines) > 1 else [f"line {at}" for at in lines]
-    detail = ", ".join(filter(None, [shaped(names.get(last, ""), last.shape), *where]))
+    name = names.get(last, "")
+    if layers := [LAYERS[step].name for step in stretch if step in LAYERS]:
+        name, where = name or layers[-1], []
+    detail = ", ".join(filter(None, [shaped(name, last.shape), *where]))
     return Box(
         next((kind for kind in ("kink", "smooth") if kind in kinds), "linear"), title, detail
     )

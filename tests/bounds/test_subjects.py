@@ -5,6 +5,7 @@ import pytest
 
 import nacc
 from nacc.bounds import allowance
+from nacc.reports.outline import outline
 from nacc.reports.pages import bounds_page
 from nacc.rigorous.definite import spectral_norms
 from tests.bounds.test_search import classifier
@@ -78,6 +79,8 @@ def test_layers_keep_their_names(tmp_path):
     assert [each.name for each in report.names] == ["x", "wide", "Relu h", "last"]
     assert [step.label for step in report.steps][1:4] == ["wide", "Relu h", "last"]
     assert "wide" in [each.text for each in report.growth]
+    drawn = [box.detail.split("[")[0] for box in outline(circuit.program).boxes]
+    assert drawn[1:4] == ["wide", "Relu h", "last"]
     assert circuit.analyze(of="Relu h").ranges.shape == (8, 2)
 
 
