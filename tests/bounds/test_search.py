@@ -80,9 +80,9 @@ def test_a_minimum_is_proven_and_confirmed(text, least):
 
 
 def test_a_fit_whose_breakpoint_is_a_variable(monkeypatch):
-    monkeypatch.setattr(minimum, "DEFAULT_OPERATIONS", 2e9)
+    monkeypatch.setattr(minimum, "DEFAULT_OPERATIONS", 1e9)
     s = np.linspace(0, 1, 25)
-    y = 2 * np.maximum(s - 0.55, 0) - s + 0.05 * np.random.default_rng(0).normal(size=25)
+    y = 2 * np.maximum(s - 0.55, 0) - s + 0.05 * np.random.default_rng(1).normal(size=25)
     level, slope, bend, knot = nacc.input("x", 4, lower=[-5, -5, -5, 0], upper=[5, 5, 5, 1])
     fit = nacc.abs(level + slope * s + bend * nacc.relu(s - knot) - y).sum()
     assert nacc.Circuit(fit).solve(gap=1e-6, threads=1).certified

@@ -10,21 +10,23 @@ from nacc.bounds.branching.boxes import BoxBranching
 from nacc.bounds.branching.planes import Simplex, bound_planes, clip, new_simplex
 from nacc.bounds.branching.problem import Problem
 from nacc.bounds.branching.tree import Bounded, Nodes
-from nacc.bounds.relaxation.dual import Dual, new_dual, reset, tune
+from nacc.bounds.relaxation.dual import Dual, new_dual, reset, touch, tune
 from nacc.bounds.relaxation.lanes import LANES
 from nacc.bounds.relaxation.network import Indices, NetworkArrays
 from nacc.bounds.relaxation.relaxation import ValueRelaxation
 from nacc.ir.arrays import AnyArray
 from nacc.ir.node import Array
 
-# Curves make a box dear to relax, and then better lines are cheaper than more boxes.
-_STEPS, _CURVED_STEPS, _RATE = 5, 30, 0.5
+_STEPS, _RATE = 5, 0.5
+# The most planes that are added under one case of a box, each at the lowest point of the others.
+_CUTS = 24
 
 
 class _Rows(NamedTuple):
     """The units of the rows and then of the constraints, and where each case's rows begin.
 
-    `planes` has room for a plain and a tuned plane under each, and `chosen` for those of one case.
+    `planes` has room for a plain and a tuned plane under each, and `chosen` for those of one
+    case, with its cuts.
     """
 
     units: Indices
@@ -46,9 +48,9 @@ class InputBranching(BoxBranching):
         lower, upper, inputs = nodes["lower"], nodes["upper"], len(problem.lower)
         swept = self.relaxation.forward(lower, upper, nodes["sides"])
         units = np.concatenate([problem.rows, problem.constraints])
-        planes = np.zeros((4, len(units), inputs + 1))
-        chosen, box = planes[2:].reshape(-1, inputs + 1), np.zeros((4, inputs))
-        rows = _Rows(units, problem.starts, planes[:2], chosen, box)
+        planes, box = np.zeros((2, len(units), inputs + 1)), np.zeros((4, inputs))
+        chosen = np.zeros((2 * len(units) + _CUTS, inputs + 1))
+        rows = _Rows(units, problem.starts, planes, chosen, box)
         points, before = lower / 2 + upper / 2, upper - lower
         work = _bound_boxes(
             network.arrays,
@@ -57,7 +59,7 @@ class InputBranching(BoxBranching):
             rows,
             new_simplex(len(chosen), inputs),
             *(lower, upper, nodes["cases"], points),
-            *(target, level, _CURVED_STEPS if self.has_curves else _STEPS, _RATE),
+            *(target, level, _STEPS, _RATE),
         )
         self.choose(nodes, np.nan_to_num(swept.branching_score * (upper - lower) / before))
         nodes["sides"] = self.relaxation.sides(swept.units)
@@ -103,19 +105,17 @@ def _bound_boxes(
                 bounds[at, case] = math.inf
             if bounds[at, case] >= target:
                 continue
-            own = planes = 0
+            own = 0
             for row in range(rows.starts[case], rows.starts[case + 1]):
                 bounds[at, case] = max(bounds[at, case], units[rows.units[row]].low)
                 own = _choose(rows.planes[0, row], rows.chosen, own)
-                own = planes = _choose(rows.planes[1, row], rows.chosen, own)
-            for row in range(count, len(rows.units)):
-                if units[rows.units[row]].high > 0:
-                    planes = _choose(rows.planes[0, row], rows.chosen, planes)
-            chosen, weight = rows.chosen[:planes], 0.0
+                own = _choose(rows.planes[1, row], rows.chosen, own)
+            weight = 0.0
             if own:
-                bound, weight = bound_planes(chosen, own, lower, upper, simplex, point)
-                bounds[at, case] = max(bounds[at, case], bound)
-                work += 10 * planes * (inputs + 8)
+                bound, weight, own, spent = _cut(
+                    table, units, dual, rows, simplex, case, own, lower, upper, target
+                )
+                bounds[at, case], work = max(bounds[at, case], bound), work + spent
                 if bounds[at, case] < worst:
                     worst = bounds[at, case]
                     for axis in range(inputs):
@@ -129,7 +129,7 @@ def _bound_boxes(
                 is_left &= clip(
                     simplex.combined, level * weight + 1e-15 * abs(level * weight), low, high
                 )
-                for plane in chosen[:own]:
+                for plane in rows.chosen[:own]:
                     is_left &= clip(plane, level, low, high)
             if not is_left:
                 bounds[at, case] = level
@@ -141,6 +141,71 @@ def _bound_boxes(
             if kept_lower[axis] <= kept_upper[axis]:
                 lower[axis], upper[axis] = kept_lower[axis], kept_upper[axis]
     return work
+
+
+@jit.inner
+def _cut(
+    table: NetworkArrays,
+    units: AnyArray,
+    dual: Dual,
+    rows: _Rows,
+    simplex: Simplex,
+    case: int,
+    own: int,
+    lower: Array,
+    upper: Array,
+    target: float,
+) -> tuple[float, float, int, int]:
+    """Kelley's method, from the case's `own` first planes. Ascent alone is slow at a sharp minimum.
+
+    Returns what `bound_planes` does, the number of planes, and the work. It ends once a new plane
+    is below the target at the lowest point, since the relaxation then has nothing more to give.
+    """
+    first, inputs, point = rows.starts[case], len(lower), rows.box[2]
+    lanes, most, work = (
+        min(rows.starts[case + 1] - first, LANES),
+        len(rows.chosen) - 2 * len(rows.units),
+        0,
+    )
+    for cut in range(most + 1):
+        planes = own
+        for row in range(rows.starts[-1], len(rows.units)):
+            if units[rows.units[row]].high > 0:
+                planes = _choose(rows.planes[0, row], rows.chosen, planes)
+        bound, weight = bound_planes(rows.chosen[:planes], own, lower, upper, simplex, point)
+        work += 10 * planes * (inputs + 8)
+        if bound >= target or cut == most:
+            break
+        if not cut:
+            _aim(table, units, dual, rows.units[first : first + lanes])
+            work += tune(table, units, dual, 0, 0.0, target)
+        work += touch(table, units, dual, point)
+        best, highest = -1, target
+        for lane in range(lanes):
+            height = dual.bounds[1, lane]
+            for axis in range(inputs):
+                height += dual.coefficients[axis, lane] * point[axis]
+            if height > highest:
+                best, highest = lane, height
+        if best < 0:
+            break
+        _read_plane(dual, best, rows.chosen[own])
+        own += 1
+    return bound, weight, own, work
+
+
+@jit.inner
+def _aim(table: NetworkArrays, units: AnyArray, dual: Dual, aims: Indices) -> None:
+    reset(table, units, dual, aims[:0])
+    for lane in range(LANES):
+        dual.aims[lane], dual.signs[lane] = aims[min(lane, len(aims) - 1)], lane < len(aims)
+
+
+@jit.inner
+def _read_plane(dual: Dual, lane: int, plane: Array) -> None:
+    plane[-1] = dual.bounds[1, lane] if dual.signs[lane] else -math.inf
+    for axis in range(len(plane) - 1):
+        plane[axis] = dual.coefficients[axis, lane]
 
 
 @jit.inner
@@ -164,22 +229,16 @@ def _find_planes(
     rate: float,
 ) -> int:
     """A plain plane under each row and constraint, and a tuned one under each open case's rows."""
-    work, inputs, case = 0, rows.box.shape[1], 0
+    work = case = 0
     for first in range(0, len(rows.units), LANES):
         last = min(first + LANES, len(rows.units))
-        reset(table, units, dual, rows.units[:0])
-        for lane in range(LANES):
-            dual.aims[lane] = rows.units[min(first + lane, last - 1)]
-            dual.signs[lane] = first + lane < last
+        _aim(table, units, dual, rows.units[first:last])
         for tuned in range(2):
             work += tune(table, units, dual, steps * tuned, rate, target)
             for row in range(first, last):
-                lane, plane = row - first, rows.planes[tuned, row]
-                plane[-1] = dual.bounds[1, lane] if dual.signs[lane] else -math.inf
-                for axis in range(inputs):
-                    plane[axis] = dual.coefficients[axis, lane]
+                _read_plane(dual, row - first, rows.planes[tuned, row])
                 if not tuned:
                     while case < len(bounds) and row >= rows.starts[case + 1]:
                         case += 1
-                    dual.signs[lane] = case < len(bounds) and bounds[case] < target
+                    dual.signs[row - first] = case < len(bounds) and bounds[case] < target
     return work

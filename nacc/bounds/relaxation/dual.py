@@ -185,6 +185,26 @@ def tune(
 
 
 @jit.inner
+def touch(table: NetworkArrays, units: AnyArray, dual: Dual, point: Array) -> int:
+    """As `tune`, but takes the lower lines that are highest at `point`. No unit may be held."""
+    count, work = _find_cone(table, units, dual)
+    cone = dual.cone[:count]
+    for index in cone[::-1]:
+        kind, unit = table.kinds[index], units[index]
+        if kind == Kind.SOURCE:
+            store(dual.values, index, point[index] if index < len(point) else 1.0)
+            continue
+        z = weighted_sum(table, dual.values, index)
+        if dual.is_free[index]:
+            place = clamped((z - unit.low) / (unit.high - unit.low))
+            store(dual.parameters, index, place if kind == _SQUARE else if_positive(z, 1.0, 0.0))
+        slope, offset = _line(kind, unit, dual, index)
+        store(dual.values, index, slope * z + offset)
+    _backward(table, units, dual, cone, len(point))
+    return 2 * work
+
+
+@jit.inner
 def _has_plane(table: NetworkArrays, unit: Any, dual: Dual, index: int) -> bool:
     return table.starts[index + 1] <= len(dual.shares) and is_unstable(table.kinds[index], unit)
 
