@@ -11,9 +11,9 @@ from nacc.backend import jit
 from nacc.bounds.allowance import Allowance
 from nacc.bounds.branching.problem import Problem
 from nacc.bounds.relaxation.curves import curves_at
-from nacc.bounds.relaxation.dual import weighted_sum
 from nacc.bounds.relaxation.lanes import LANES, if_positive, load, new_rows, store
 from nacc.bounds.relaxation.network import Indices, Kind, NetworkArrays
+from nacc.bounds.relaxation.tuning import weighted_sum
 from nacc.ir.node import Array
 
 STEPS = 40

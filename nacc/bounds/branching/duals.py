@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from nacc.bounds.branching.problem import Problem
-from nacc.bounds.relaxation.dual import Dual, new_dual, reset, tune
+from nacc.bounds.relaxation.dual import Dual, new_dual, reset
 from nacc.bounds.relaxation.lanes import new_rows
 from nacc.bounds.relaxation.network import Indices
+from nacc.bounds.relaxation.tuning import tune
 from nacc.ir.arrays import AnyArray
 from nacc.ir.node import Array
 

@@ -10,16 +10,17 @@ from nacc.bounds.branching.boxes import BoxBranching
 from nacc.bounds.branching.planes import Simplex, bound_planes, clip, new_simplex
 from nacc.bounds.branching.problem import Problem
 from nacc.bounds.branching.tree import Bounded, Nodes
-from nacc.bounds.relaxation.dual import Dual, new_dual, reset, touch, tune
+from nacc.bounds.relaxation.dual import Dual, new_dual, reset
 from nacc.bounds.relaxation.lanes import LANES
 from nacc.bounds.relaxation.network import Indices, NetworkArrays
 from nacc.bounds.relaxation.relaxation import ValueRelaxation
+from nacc.bounds.relaxation.tuning import touch, tune
 from nacc.ir.arrays import AnyArray
 from nacc.ir.node import Array
 
 _STEPS, _RATE = 5, 0.5
 # The most planes that are added under one case of a box, each at the lowest point of the others.
-_CUTS = 24
+_CUTS, _CUT_WORK = 24, 10
 
 
 class _Rows(NamedTuple):
@@ -112,10 +113,12 @@ def _bound_boxes(
                 own = _choose(rows.planes[1, row], rows.chosen, own)
             weight = 0.0
             if own:
-                bound, weight, own, spent = _cut(
+                bound, weight, own = _cut(
                     table, units, dual, rows, simplex, case, own, lower, upper, target
                 )
-                bounds[at, case], work = max(bounds[at, case], bound), work + spent
+                bounds[at, case] = max(bounds[at, case], bound)
+                # A fixed charge: a lower target takes more cuts, and `verify` must not pay more.
+                work += _CUT_WORK * len(rows.chosen) * (inputs + 8)
                 if bounds[at, case] < worst:
                     worst = bounds[at, case]
                     for axis in range(inputs):
@@ -155,31 +158,26 @@ def _cut(
     lower: Array,
     upper: Array,
     target: float,
-) -> tuple[float, float, int, int]:
+) -> tuple[float, float, int]:
     """Kelley's method, from the case's `own` first planes. Ascent alone is slow at a sharp minimum.
 
-    Returns what `bound_planes` does, the number of planes, and the work. It ends once a new plane
-    is below the target at the lowest point, since the relaxation then has nothing more to give.
+    Returns what `bound_planes` does, and the number of planes. It ends once a new plane is below
+    the target at the lowest point, since the relaxation then cannot reach that.
     """
     first, inputs, point = rows.starts[case], len(lower), rows.box[2]
-    lanes, most, work = (
-        min(rows.starts[case + 1] - first, LANES),
-        len(rows.chosen) - 2 * len(rows.units),
-        0,
-    )
-    for cut in range(most + 1):
+    lanes = min(rows.starts[case + 1] - first, LANES)
+    for cut in range(_CUTS + 1):
         planes = own
         for row in range(rows.starts[-1], len(rows.units)):
             if units[rows.units[row]].high > 0:
                 planes = _choose(rows.planes[0, row], rows.chosen, planes)
         bound, weight = bound_planes(rows.chosen[:planes], own, lower, upper, simplex, point)
-        work += 10 * planes * (inputs + 8)
-        if bound >= target or cut == most:
+        if bound >= target or cut == _CUTS:
             break
         if not cut:
             _aim(table, units, dual, rows.units[first : first + lanes])
-            work += tune(table, units, dual, 0, 0.0, target)
-        work += touch(table, units, dual, point)
+            tune(table, units, dual, 0, 0.0, target)
+        touch(table, units, dual, point)
         best, highest = -1, target
         for lane in range(lanes):
             height = dual.bounds[1, lane]
@@ -191,7 +189,7 @@ def _cut(
             break
         _read_plane(dual, best, rows.chosen[own])
         own += 1
-    return bound, weight, own, work
+    return bound, weight, own
 
 
 @jit.inner
