@@ -147,3 +147,10 @@ def test_columns_that_differ_by_a_rounding_are_not_taken_for_equal():
     # Huge weights of opposite signs fit the first row exactly.
     least = nacc.Circuit(abs(X[1:, 0] * nacc.input("w") - Y[1:]).sum()).solve().fun
     assert result.lower_bound is None or result.lower_bound <= least
+
+
+def test_a_variable_that_no_term_reads_is_left_alone():
+    result = nacc.parse("input x = 2; output abs(0 * x + 1) + (0 * x - 2)**2").solve(
+        method="newton"
+    )
+    assert (result.status, result.fun, *result.x) == ("certified", 5, 2)

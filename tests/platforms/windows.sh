@@ -4,9 +4,10 @@ set -euo pipefail
 platform=windows
 source tests/platforms/common.sh
 
-# Wine's own ucrtbase lacks functions that NumPy calls, and Python needs pipes for its streams.
+# Wine's own ucrtbase lacks functions that NumPy calls, its WMI crashes Python's `platform`, and
+# Python needs pipes for its streams.
 foreign_python() {
-    : | WINEPREFIX=$root/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b" \
+    : | WINEPREFIX=$root/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml,wbemprox=;ucrtbase=n,b" \
         WINEPATH="Z:$root/python/Library/bin" PYTHONPATH="Z:$root/packages" \
         NACC_CACHE_DIR="Z:$root/cache" wine "$root/python/python.exe" "$@" 2> >(cat >&2) | cat
 }

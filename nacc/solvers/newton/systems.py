@@ -49,7 +49,7 @@ class DenseSystem:
             return column_sizes
         scaled = self.rows * column_sizes / row_sizes[:, None]
         squares = np.linalg.eigvalsh(scaled.T @ scaled)
-        if squares[0] * _ILL_CONDITIONED**2 > squares[-1]:
+        if squares[0] * _ILL_CONDITIONED**2 >= squares[-1]:  # As when all the rows are 0.
             return column_sizes
         _, gains, directions = np.linalg.svd(np.linalg.qr(scaled, mode="r"))
         kept = gains * _SINGULAR > gains[0]
