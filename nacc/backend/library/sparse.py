@@ -5,7 +5,7 @@ the last one stands. Rows with no entry are never written, and keep the 0 that t
 """
 
 from functools import reduce
-from itertools import pairwise
+from itertools import pairwise, product
 
 from nacc.backend.library.arguments import unpack
 from nacc.backend.llvm.builder import DOUBLE, POSITION, WORD, Function, Register, Value, vector
@@ -13,6 +13,7 @@ from nacc.backend.llvm.routine import new_routine
 
 # Each addition waits for the one before, so a part takes this many stretches of rows side by side.
 _STREAMS = 2
+_GROUP, _AHEAD = 8, 512  # In entries: a cache line of values, and how far ahead to fetch.
 
 
 def emit_sparse_product() -> list[Function]:
@@ -42,11 +43,16 @@ def emit_sparse_product() -> list[Function]:
 
     lengths = [stop - start for start, stop in pairwise(ends)]
     shortest = reduce(lambda left, right: left.intrinsic("smin", right), lengths)
-    with function.count(0, shortest) as number:
-        for stream in range(_STREAMS):
-            add_entry(stream, number)
+    grouped = shortest & -_GROUP
+    with function.count(0, grouped, _GROUP) as number:
+        # The processor does not fetch these ahead itself, among so many scattered reads.
+        for start in ends[:-1]:
+            for each, element in ((values, DOUBLE), (rows, POSITION), (columns, POSITION)):
+                each.at(start + number + _AHEAD, element).prefetch()
+        for entry, stream in product(range(_GROUP), range(_STREAMS)):
+            add_entry(stream, number + entry)
     for stream, length in enumerate(lengths):
-        with function.count(shortest, length) as number:
+        with function.count(grouped, length) as number:
             add_entry(stream, number)
     return [function]
 

@@ -129,6 +129,11 @@ class Value:
     def load(self, kind: str = WORD) -> Value:
         return self.function.value(kind, f"load {kind}, {self}, align {_alignment(kind)}")
 
+    def prefetch(self) -> None:
+        """Asks for the data here, which need not exist."""
+        read, locality, data = (self.function.constant("i32", number) for number in (0, 3, 1))
+        self.function.call("void", "llvm.prefetch.p0", self, read, locality, data)
+
     def load_position(self) -> Value:
         return self.load(POSITION).convert("zext", WORD)
 

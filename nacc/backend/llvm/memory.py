@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from nacc.backend.llvm.builder import DOUBLE, POINTER, Function, Value, vector
 from nacc.backend.loops.nest import Address, Nest
+from nacc.backend.loops.statements import Base
+
+LONG_STREAM = 1 << 16
 
 
 class Cursor(NamedTuple):
@@ -44,6 +47,8 @@ class Memory:
         self.first_row = block * length if rows > length else function.word(0)
         self.count = (rows - self.first_row).intrinsic("smin", length) if rows > length else rows
         addresses = [term for term in (*nest.terms, nest.target) if isinstance(term, Address)]
+        # Gathers and scatters upset the processor's own fetching ahead, of the data beside them.
+        self._fetches_ahead = rows >= LONG_STREAM and any(each.rows for each in addresses)
         for address in (*addresses, *(each.rows for each in addresses if each.rows)):
             start = bases.at(address.base.value).load(POINTER)
             start = start.at(arguments.at(address.argument).load(), address.element)
@@ -111,6 +116,8 @@ class Memory:
         if self._lane is not None:
             shift += lane * address.strides[self._lane]
         pointer = cursor.origins[address.argument].at(shift, address.element)
+        if self._fetches_ahead and address.base == Base.DATA and address.block_stride and not lane:
+            pointer.at(address.block_stride, address.element).prefetch()
         if address.rows:
             row = self.pointer(address.rows, cursor, lane, guard).load_position()
             pointer = pointer.at(row * address.row_length)

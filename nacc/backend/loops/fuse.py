@@ -255,6 +255,8 @@ _WHOLE = Use(LoopStatement((), Access(Buffer(0), Affine(0, ()))), Affine(0, ()))
 
 def _reads_memory(node: Map) -> bool:
     """Whether its operands are in memory anyway, so that computing it twice stores nothing more."""
+    if node.gate is gates.EQUAL:  # The winners of a maximum, which has read the same operand.
+        return True
     held = (
         operand.operands[0] if isinstance(operand, View) else operand for operand in node.operands
     )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nacc.backend.loops.schedule import Stage
 from nacc.backend.loops.statements import Access, Base, Buffer, LoopStatement
 from nacc.ir.strides import injective
-from nacc.transform.algebra import Argument
+from nacc.transform.algebra import Argument, Call
 
 LINE = 8  # Doubles in a cache line.
 # Multiples of three lines fit the best tiles, and odd ones spread a block over all cache sets.
@@ -21,6 +21,8 @@ FIRST_CACHE, SECOND_CACHE = 3 << 10, 32 << 10  # The doubles that a block may ke
 # A stage has more than the usual number of chunks only if each is worth a worker's round trip.
 USUAL_CHUNKS, CHUNK_WORK = 32, 150_000
 LEAST_SHARED_WORK = 100_000
+# A double costs this much work to move to another core, while it is in a cache of this many.
+MOVING_WORK, PRIVATE_CACHE = 8, 1 << 17
 MOST_CHUNKS, WORKER_CHUNK_WORK = 1024, 2_000_000
 
 
@@ -193,6 +195,16 @@ def _block_length(stage: Stage, scratch_features: int) -> int:
     return longest
 
 
+def _in_one_cache(stage: Stage) -> int:
+    """How many of the doubles that it reads have just been left in one core's own cache."""
+    buffers = {access.buffer for statement in stage.statements for access in statement.reads()}
+    return sum(
+        each.size
+        for each in buffers
+        if isinstance(each.node, Call) and each.node.parts == 1 and each.size <= PRIVATE_CACHE
+    )
+
+
 def _chunk_count(stage: Stage, blocking: Blocking, collected: int) -> int:
     """A power of two. Each chunk must repay a thread's attention, and its own partial sums."""
     for statement in stage.statements:
@@ -200,7 +212,7 @@ def _chunk_count(stage: Stage, blocking: Blocking, collected: int) -> int:
         is_disjoint = _walk(statement, target) or statement.collects or statement.reduced
         if not is_disjoint and not injective(target.position, statement.lengths):
             return 1
-    work = stage.work()
+    work = max(0, stage.work() - MOVING_WORK * _in_one_cache(stage))
     usual = min(USUAL_CHUNKS, max(work // CHUNK_WORK, 2 * (work >= LEAST_SHARED_WORK)))
     worthwhile = max(usual, work // WORKER_CHUNK_WORK)
     most = min(MOST_CHUNKS, blocking.blocks, worthwhile, math.isqrt(work // (100 * collected + 1)))

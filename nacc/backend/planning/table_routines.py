@@ -26,9 +26,18 @@ ENTRY_WORDS = 3  # The slots of both operands, the scale and the shift.
 _SCALE, _SHIFT = 1, 2
 _SINGLE = builder.vector(1)
 _FUSED = Gate("fused", 3, "internal")
+
+
+def _soft_relu(z: Value, width: Value, curvature: Value) -> Value:
+    """One more operation than the vector form, but half its wait, which sets a time step's cost."""
+    parabola = z.intrinsic("fma", curvature, 0.5) * z.intrinsic("fma", 0.5, width * 0.5)
+    return parabola.where(z.intrinsic("fabs") < width, EMITTERS[gates.RELU](z))
+
+
 _EMITTERS: dict[Gate, Callable[..., Value]] = {
     **EMITTERS,
     TOP: maximum,
+    gates.SOFT[gates.RELU]: _soft_relu,
     _FUSED: lambda left, right, addend: left.intrinsic("fma", right, addend),
 }
 

@@ -25,7 +25,7 @@ _TYPE, _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEAD + word for word in (-1, 0, 
 _WEAK_REFERENCES = np.ndarray.__weakrefoffset__ // 8
 _PLAIN = 0x101  # The flags of a contiguous, aligned array.
 _FRESH = np.empty(2).flags.num
-# Making an array costs more than a small kernel, so one this short is used again if it is free.
+# Making a result costs more than a small kernel, so one this short is used again if it is free.
 _LONGEST_REUSED = 1 << 12
 _HAS_LOCK = not sysconfig.get_config_var("Py_GIL_DISABLED")
 _DOUBLE_CODE = np.dtype(np.float64).num
@@ -50,7 +50,7 @@ def emit_python_entry(name: str) -> Function:
 
     frame = item(_FRAME).at(_DATA).load(POINTER)
     # Allocating may run other Python code, so it comes before the checks.
-    out = _gradient_array(bound.at(_TUPLE_ITEMS), frame) if name == "value_and_grad" else null
+    pair = _result_pair(bound.at(_TUPLE_ITEMS), frame) if name == "value_and_grad" else null
     checks = [
         *_vector_checks(point, bound.at(_TUPLE_ITEMS), frame.at(Field.DIMENSION)),
         lambda: (point.at(_FLAGS).load("i32") & _PLAIN).equals(_PLAIN),
@@ -58,17 +58,20 @@ def emit_python_entry(name: str) -> Function:
     ]
     with _when_all(function, checks):
         numbers = point.at(_DATA).load(POINTER)
-        if out is null:
+        if pair is null:
             result = _new_object(
                 function, "PyFloat_FromDouble", _call("value_oracle", frame, numbers, null)
             )
         else:
-            value = _call("oracle", frame, numbers, out.at(_DATA).load(POINTER))
-            result = _new_object(function, "PyTuple_New", function.word(2))
-            result.at(_TUPLE_ITEMS + 1).store(out)
-            result.at(_TUPLE_ITEMS).store(_new_object(function, "PyFloat_FromDouble", value))
+            result, items = pair, pair.at(_TUPLE_ITEMS)
+            value = _call(
+                "oracle", frame, numbers, items.at(1).load(POINTER).at(_DATA).load(POINTER)
+            )
+            number, old = _new_object(function, "PyFloat_FromDouble", value), items.load(POINTER)
+            items.store(number)
+            function.call("void", "Py_DecRef", old)
         function.leave(result)
-    function.call("void", "Py_DecRef", out)
+    function.call("void", "Py_DecRef", pair)
     function.leave(function.call(POINTER, "PyObject_CallOneArg", item(_FALLBACK), point))
     return function
 
@@ -98,8 +101,8 @@ def _vector_checks(array: Value, items: Value, length: Value) -> list[Callable[[
     ]
 
 
-def _gradient_array(items: Value, frame: Value) -> Value:
-    """One of the last two, if nobody else can reach it and it is as it was made. Else a new one.
+def _result_pair(items: Value, frame: Value) -> Value:
+    """A tuple with room for the gradient: one of the last two if nobody can reach it, or new.
 
     Python's `zip` does the same with its tuple. A caller's loop often still holds the very last.
     """
@@ -118,27 +121,35 @@ def _gradient_array(items: Value, frame: Value) -> Value:
         array = _new_object(
             function, allocate, kind, one, shape, double, null, null, zero, zero, null
         )
-        result.set(array)
+        pair = _new_object(function, "PyTuple_New", function.word(2))
+        pair.at(_TUPLE_ITEMS + 1).store(array)
+        pair.at(_TUPLE_ITEMS).store(
+            _new_object(function, "PyFloat_FromDouble", function.constant(DOUBLE, 0.0))
+        )
+        result.set(pair)
         with function.when(shape.load() <= (_LONGEST_REUSED if _HAS_LOCK else -1)):
             oldest = items.at(_BEFORE_LAST).load(POINTER)
             items.at(_BEFORE_LAST).store(items.at(_LAST).load(POINTER))
-            items.at(_LAST).store(array)
-            function.call("void", "Py_IncRef", array)
+            items.at(_LAST).store(pair)
+            function.call("void", "Py_IncRef", pair)
             function.call("void", "Py_DecRef", oldest)
     return result.get()
 
 
-def _take_if_free(array: Value, items: Value, length: Value, result: Register) -> None:
-    function = array.function
-    checks = [
-        lambda: array.load("i32").equals(1),  # The count of its references.
-        *_vector_checks(array, items, length),
-        lambda: array.at(_FLAGS).load("i32").equals(_FRESH),
-        lambda: array.at(_WEAK_REFERENCES).load().equals(0),
-    ]
-    with _when_all(function, checks):
-        function.call("void", "Py_IncRef", array)
-        result.set(array)
+def _take_if_free(pair: Value, items: Value, length: Value, result: Register) -> None:
+    """An object begins with its count of references, which is huge for an empty slot's None."""
+    function = pair.function
+    with function.when(pair.load("i32").equals(1)):
+        array = pair.at(_TUPLE_ITEMS + 1).load(POINTER)
+        checks = [
+            lambda: array.load("i32").equals(1),
+            *_vector_checks(array, items, length),
+            lambda: array.at(_FLAGS).load("i32").equals(_FRESH),
+            lambda: array.at(_WEAK_REFERENCES).load().equals(0),
+        ]
+        with _when_all(function, checks):
+            function.call("void", "Py_IncRef", pair)
+            result.set(pair)
 
 
 def _claim(busy: Value) -> Value:
