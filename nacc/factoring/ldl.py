@@ -13,8 +13,8 @@ from nacc.ir.node import Array
 
 # The most `work` that a matrix may take to be factored.
 MOST_WORK = 1e11
-# Fronts repay their analysis from this work, with columns of this mean height (weighted by it).
-_HEAVY_WORK, _TALL_COLUMN = 1e7, 30
+# Fronts repay their analysis from this work in the envelope, if that is this wide.
+_HEAVY_WORK, _WIDE = 2e7, 30
 # They do this many operations in the time of one of QDLDL's, or more.
 _FRONTAL_GAIN = 4
 # A mesh's factor may take this many times less than its envelope. Ordering a worse one is slow.
@@ -73,18 +73,29 @@ class Simplicial:
 def plan(upper: Any, envelope: float | None = None) -> LDL:
     """Factors nothing yet. `envelope` is the matrix's `envelope_work`, if that is known."""
     work = envelope_work(upper) if envelope is None else envelope
-    is_wide = work > _TALL_COLUMN**2 * upper.shape[0]
-    if not (is_wide and 2 * _HEAVY_WORK < work < _ENVELOPE_EXCESS * MOST_WORK):
+    is_wide = work > _WIDE**2 * upper.shape[0]
+    if not (is_wide and _HEAVY_WORK < work < _ENVELOPE_EXCESS * MOST_WORK):
         return Simplicial(work)
     from nacc.factoring.frontal import Multifrontal
     from nacc.factoring.symbolic import eliminate
 
     if not (tree := eliminate(upper)):
         return Simplicial(np.inf)
-    work = float(np.square(tree.heights, dtype=float).sum())
-    if work < max(_HEAVY_WORK, _TALL_COLUMN * float(tree.heights.sum())):
-        return Simplicial(work)
-    return Multifrontal(upper, tree, work / _FRONTAL_GAIN)
+    return Multifrontal(upper, tree, np.square(tree.heights, dtype=float).sum() / _FRONTAL_GAIN)
+
+
+def with_diagonal(matrix: Any) -> Any:
+    """The strict upper triangle of a symmetric matrix, with each column ending on a diagonal 1."""
+    size, ends = matrix.shape[0], matrix.indptr
+    matrix.sort_indices()
+    columns = np.repeat(np.arange(size), np.diff(ends))
+    is_above = matrix.indices < columns
+    ends = np.cumsum(np.bincount(columns[is_above], minlength=size))
+    entries = np.insert(matrix.data[is_above].astype(float), ends, 1.0)
+    rows = np.insert(matrix.indices[is_above], ends, np.arange(size))
+    return sparse.csc_matrix(
+        (entries, rows, np.append(0, ends + np.arange(1, size + 1))), matrix.shape
+    )
 
 
 def envelope_work(upper: Any) -> float:

@@ -1,7 +1,4 @@
-"""The order of the pivots, and the fronts: runs of the factor's columns that share their rows.
-
-The algorithms are those of Davis, Direct Methods for Sparse Linear Systems, chapter 4.
-"""
+"""The order of the pivots, and the fronts: runs of the factor's columns that share their rows."""
 
 from typing import Any, NamedTuple
 

@@ -100,15 +100,15 @@ def _wave_at(z: Any, phase: float) -> Interval:
 
 
 def _wave(z: Interval, phase: float) -> Interval:
-    first, last = _wave_at(z.lower, phase), _wave_at(z.upper, phase)
+    ends = _wave_at(np.array(np.broadcast_arrays(*z)), phase)
     # Widening twice covers the division and the error of math.pi.
     turns = outward(*outward(z.lower / math.tau, z.upper / math.tau))
 
     def may_reach(turn: float) -> Any:
         return np.floor(round_up(turns.upper - turn)) >= round_down(turns.lower - turn)
 
-    lower = np.where(may_reach(0.75 - phase / 2), -1.0, np.minimum(first.lower, last.lower))
-    upper = np.where(may_reach(0.25 - phase / 2), 1.0, np.maximum(first.upper, last.upper))
+    lower = np.where(may_reach(0.75 - phase / 2), -1.0, np.minimum(*ends.lower))
+    upper = np.where(may_reach(0.25 - phase / 2), 1.0, np.maximum(*ends.upper))
     return Interval(np.maximum(lower, -1.0), np.minimum(upper, 1.0))
 
 

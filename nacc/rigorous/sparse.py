@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import solve_triangular
 
-from nacc.factoring.ldl import MOST_WORK, plan
+from nacc.factoring.ldl import MOST_WORK, plan, with_diagonal
 from nacc.ir.node import Array
 from nacc.rigorous.intervals import Interval, centred
 from nacc.rigorous.rounding import deflate, inflate, norm_up, relative_error
@@ -35,8 +34,7 @@ def exceeds(matrix: Any, doubt: Array, shifts: Any) -> bool:
     """
     if not (np.isfinite(matrix.data).all() and np.isfinite(doubt).all()):
         return False
-    shifted = sparse.csc_matrix(sparse.triu(matrix, 1) + sparse.eye_array(matrix.shape[0]))
-    shifted.sort_indices()
+    shifted = with_diagonal(matrix)
     solver, allowance = plan(shifted), _FIRST_ALLOWANCE
     if solver.work > MOST_WORK:
         return False

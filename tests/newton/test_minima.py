@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize, sparse
 
 import nacc
+from nacc.solvers.newton.model import Model
 
 DRAWS = np.random.default_rng(0)
 X, Y = DRAWS.normal(size=(60, 4)), DRAWS.normal(size=60)
@@ -187,3 +188,26 @@ def test_a_minimum_too_sharp_for_any_float_is_proven():
     result = nacc.Circuit(nacc.sum(errors**2) + 1).solve(method="newton")
     assert result.certified
     assert result.x == pytest.approx([8e-17, 3, 1], rel=1e-6, abs=0)
+
+
+def group_lasso():
+    w = nacc.input("w", (2, 2))
+    errors = nacc.data("X", X) @ w.reshape(4) - nacc.data("y", Y + X[:, 0])
+    return nacc.Circuit(nacc.norm(errors) + 2.5 * nacc.sum(nacc.norm(w, axis=1)))
+
+
+def test_cones_agree_with_smoothed_norms_and_give_exact_zeros(monkeypatch):
+    cones = group_lasso().solve(method="newton")
+    monkeypatch.setattr(Model, "_is_conic", lambda *_: False)
+    smoothed = group_lasso().solve(method="newton")
+    assert cones.certified
+    assert cones.nit < smoothed.nit
+    assert smoothed.lower_bound <= cones.fun <= smoothed.fun + 1e-7
+    assert list(cones.x != 0) == [True, True, False, False]
+
+
+def test_norms_resume_from_the_last_result():
+    first = (circuit := group_lasso()).solve()
+    again = circuit.with_data(y=circuit.value("y") * 1.001).solve(start=first)
+    assert again.certified
+    assert again.nit <= 0.6 * first.nit

@@ -11,6 +11,8 @@ from nacc.tape.table import Family, Indices, Mask
 
 # A norm's dual stays this share of its way inside the unit ball.
 _INSIDE = 0.99
+# A norm is at its tip if its height is within this many times what the barrier alone would give.
+TIP = 1e3
 
 
 class Curvature:
@@ -146,6 +148,9 @@ class Norm(Curvature):
         self.flattening = np.where(squares > 1e-30, np.clip(along, 0, 1) / squares, 0.0)
         scaled = adjoints[self.family.slots] / self.heights
         return np.append(np.repeat(scaled, len(self.ones)), -scaled * self.flattening)
+
+    def is_tip(self, barrier: float) -> Mask:
+        return np.asarray(self.is_rising & (self.heights < TIP * self.widths))
 
     def soften(self, slopes: Array, factor: float) -> None:
         """Makes the next step one that only balances the duals, with the tips less stiff."""

@@ -31,8 +31,8 @@ _SOFT_DUAL = 1e-4
 _BALANCINGS, _OUTGROWN = 4, 30
 # Shifts of the Hessian, in natural units: beside its convex part, the first tried, and the last.
 _LEAST_SHIFT, _FIRST_SHIFT, _LARGEST_SHIFT = 1e-6, 1e-4, 1e25
-# With more unknowns, the concave terms are left out before the whole is shifted.
-_MANY_UNKNOWNS = 100
+# With more unknowns, at least this share of the concave terms is left out before any shift.
+_MANY_UNKNOWNS, _LEAST_DROP = 100, 1e-6
 
 
 class Equations:
@@ -55,6 +55,7 @@ class Equations:
         if rival < self.work / _OVERSTATED + assembly and self._compose(point, NO_LIMIT):
             self.system = DenseSystem(model, self.jacobian.rows())
             self.work = dense_work / DENSE_GAIN
+        self._dropped = 1.0
         self.shift, self.sizes, self.row_sizes = 0.0, np.zeros(1), np.zeros(1)
 
     def _assembly_work(self) -> float:
@@ -124,15 +125,14 @@ class Equations:
         self.soften()
 
     def soften(self, wanted: Array | float = 0.0) -> None:
-        """Sets the proximal term on each row's multiplier, within its limits."""
+        """Sets the proximal term on each row's multiplier."""
         model = self.model
-        compliance = self.compliance[: model.count]
-        self.slackness = np.minimum(np.maximum(wanted, _DUAL * compliance), _SOFT_DUAL * compliance)
+        self.slackness = proximal(wanted, self.compliance[: model.count])
         self.slackness[model.owners[model.faces]] = 0.0
 
     def update(self, point: Point) -> None:
         if not self.is_constant:
-            self.jacobian.refresh(point.slopes)
+            self.jacobian.refresh(self.model.row_slopes(point))
             self.system.update(self.jacobian)
 
     def factor(self, stiffness: Array, point: Point, adjoints: Array, damping: float) -> bool:
@@ -145,11 +145,10 @@ class Equations:
         self.is_shifted = not self._has_inertia(damping)
         if self.is_shifted and len(self.metric) > _MANY_UNKNOWNS:
             # A shift for the worst of many concave terms would hold back all the other unknowns.
-            bends = [
+            convex = [
                 part.convex_part(own, adjoints) for part, own in zip(parts, bends, strict=True)
             ]
-            self.system.assemble(np.concatenate([stiffness, *bends]))
-            if self._has_inertia(damping + _LEAST_SHIFT):
+            if self._drop_concave(weights, np.concatenate([stiffness, *convex]), damping):
                 return True
         if self.is_shifted:
             self.shift = max(8 * damping, self.shift / 3 or _FIRST_SHIFT)
@@ -159,6 +158,15 @@ class Equations:
                     return False
         return True
 
+    def _drop_concave(self, weights: Array, convex: Array, damping: float) -> bool:
+        """Leaves out a share of the concave terms: half the last, doubled until it is enough."""
+        self._dropped = max(self._dropped / 2, _LEAST_DROP)
+        while True:
+            self.system.assemble((1 - self._dropped) * weights + self._dropped * convex)
+            if (is_definite := self._has_inertia(damping + _LEAST_SHIFT)) or self._dropped == 1:
+                return is_definite
+            self._dropped = min(2 * self._dropped, 1.0)
+
     def is_flat(self) -> bool:
         """Whether the last equations were nearly flat in some direction. Spoils their factor."""
         return not self._has_inertia(-_LEAST_SHIFT)
@@ -166,3 +174,8 @@ class Equations:
     def _has_inertia(self, shift: float) -> bool:
         slackness = self.slackness[self.model.condensed :]
         return bool(self.system.factor((_PRIMAL + shift) * self.metric, slackness, self._guards))
+
+
+def proximal(wanted: Array | float, compliance: Array) -> Array:
+    """The term on a multiplier that is nearest to the one wanted, within its limits."""
+    return np.minimum(np.maximum(wanted, _DUAL * compliance), _SOFT_DUAL * compliance)

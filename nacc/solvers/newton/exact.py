@@ -3,11 +3,13 @@
 import numpy as np
 
 from nacc.ir.node import Array
+from nacc.solvers.newton.cones import Cones
+from nacc.solvers.newton.curvature import Norm
 from nacc.solvers.newton.path import Path
 from nacc.tape.table import Mask
 
-# A norm within this many widths of 0 is at its tip, and a root this much smaller than x is 0.
-_TIP, _CANCELLED = 1e3, 1e-6
+# A root this much smaller than x is 0.
+_CANCELLED = 1e-6
 
 
 def loose_slacks(path: Path) -> Mask:
@@ -21,9 +23,10 @@ def snapped(path: Path) -> Array:
     is_loose = loose_slacks(path)
     is_held = np.zeros(len(model.plus), bool)
     is_held[: model.count] = np.bincount(model.owners, is_loose, model.count) == 0
-    for norm, at in model.norms:
-        is_tip = norm.is_rising & (norm.heights < _TIP * norm.widths)
-        is_held[at][: norm.duals.size] = np.repeat(is_tip, norm.duals.shape[1])
+    norms: list[tuple[Norm | Cones, slice]] = [*model.norms, *model.cones]
+    for norm, at in norms:
+        edges = norm.family.edges
+        is_held[at][: edges.size] = np.repeat(norm.is_tip(path.barrier), edges.shape[1])
     is_affine = model.tape.is_affine
     rows = equations.jacobian.rows()
     is_single = (np.diff(rows.indptr) == 1) & is_affine[model.plus] & is_affine[model.minus]

@@ -26,6 +26,8 @@ from nacc.solvers.proven import NEAR, described, goal_of, is_near
 _MOST_STEPS, _MOST_CHECKS, _SNAPPED_CHECKS, _MOST_BALANCINGS = 1000, 5, 2, 6
 # A path ends after this many steps that do not halve the error: convex, and not.
 _CONVEX_PATIENCE, _PATIENCE = 40, 120
+# One that is not convex goes on if those steps lowered f by this share.
+_PROGRESS = 0.05
 # An error that has stopped falling is checked within this many times its aim: convex, and not.
 _CONVEX_REACH, _REACH = 2, 1e4
 # The first check comes at this share of the gap allowed. Without convexity it comes at this share
@@ -94,9 +96,13 @@ class Newton:
         warm = self._options.warm
         status = self._attempt(warm)
         # The start may have been far smaller than the answer, or too far from the path.
-        may_retry = self.signs.is_convex and (warm or self.program.constraints)
+        # Smoothed norms are slower than cones, but keep to the path where rounding defeats those.
+        may_retry = self.signs.is_convex and (
+            warm or self.program.constraints or self.path.model.cones
+        )
         if status == "stalled" and may_retry and not self._has_converged:
-            self.path = Path(Model(self.signs), self.start, grows=not warm)
+            model = Model(self.signs, allows_cones=False)
+            self.path = Path(model, self.start, grows=bool(self.program.constraints) and not warm)
             status = self._attempt(None)
         if status != "stalled" or self._best.violation <= self._options.feasibility:
             return status
@@ -217,6 +223,7 @@ class _Schedule:
     def __init__(self, path: Path, goal: Goal) -> None:
         self.path, self.goal = path, goal
         self.checks = self._balancings = self._waited = 0
+        self._waiting_from = math.inf
         self._share, self._least_error, self.is_over = 1.0, math.inf, False
 
     def is_due(self, fun: float) -> bool:
@@ -228,6 +235,15 @@ class _Schedule:
         self._waited += 1
         if error < self._least_error / 2:
             self._least_error, self._waited = error, 0
+        if self._waited == 1:
+            self._waiting_from = fun
+        # A long valley lowers f steadily, and leaves the error as it is.
+        if (
+            self._waited > patience
+            and not path.is_convex
+            and fun < self._waiting_from - _PROGRESS * abs(fun)
+        ):
+            self._waited = 0
         self.is_over |= self._waited > patience
         path.floor = self._share * aim / 4
         is_due = error <= self._share * aim or (error <= reach * aim and self._waited > 2)
@@ -249,7 +265,7 @@ class _Schedule:
     def _needs_balance(self) -> bool:
         path, model = self.path, self.path.model
         # Curvature closes a bound by itself, so with any a check is tried first.
-        is_curved = len(model.curvatures) > len(model.norms)
+        is_curved = len(model.curvatures) > len(model.norms) + len(model.cones)
         if not path.is_convex or (is_curved and not self.checks):
             return False
         return self._balancings < _MOST_BALANCINGS and not path.is_balanced

@@ -12,12 +12,14 @@ import numpy as np
 from nacc.claims import Evidence
 from nacc.ir.node import Array
 from nacc.ops.reductions import REDUCTIONS
+from nacc.rigorous.intervals import Interval
 from nacc.solvers.newton import smooth
+from nacc.solvers.newton.cones import Cones
 from nacc.solvers.newton.curvature import Curvature, Norm, SoftMaximum, curvature, smoothed_norm
 from nacc.solvers.newton.signs import Signs
 from nacc.tape import sweeps
 from nacc.tape.curves import Curve
-from nacc.tape.table import Family, Indices
+from nacc.tape.table import Family, Indices, taken
 
 # Until the path sets them, widths round nothing off, and their squares do not underflow.
 _NO_WIDTH = 1e-150
@@ -36,9 +38,12 @@ class Point(NamedTuple):
 
 
 class Model:
-    """With a weight of 0 on the objective, it minimises the constraints' violations instead."""
+    """With a weight of 0 on the objective, it minimises the constraints' violations instead.
 
-    def __init__(self, signs: Signs) -> None:
+    Norms become cones if that is allowed and leaves a quadratic program over them.
+    """
+
+    def __init__(self, signs: Signs, *, allows_cones: bool = True) -> None:
         self.signs, self.weight = signs, signs.weight
         self.tape = tape = signs.tape
         self.table = tape.table._replace(kinds=tape.table.kinds.copy())
@@ -49,17 +54,18 @@ class Model:
         self.count = 0
         self.pairs: list[tuple[Family, Indices]] = []
         self.epigraphs: list[tuple[Family, Indices]] = []
-        if maxima := [family for family in tape.families if family.rule == "max"]:
-            constant_adjoints = signs.constant_adjoints().upper
-            for family in maxima:
-                self._add_maxima(family, constant_adjoints)
+        kinks = [family for family in tape.families if family.is_kink]
+        costs = signs.constant_adjoints() if kinks else signs.adjoints
+        for family in kinks:
+            if family.rule == "max":
+                self._add_maxima(family, costs.upper)
         self.unknowns = np.concatenate([self.free, *(each.slots for each, _ in self.epigraphs)])
         self._add_box()
         self._add_constraints()
         self.owners, self.sides, self.costs = map(np.concatenate, zip(*self._slacks, strict=True))
         self.shares = 1 / np.bincount(self.owners, minlength=self.count)[self.owners]
         self.offsets = np.concatenate([offsets for *_, offsets in self._rows])
-        self._add_curvatures()
+        self._add_curvatures(costs.upper if allows_cones and self._is_conic(costs) else None)
         del self._rows, self._slacks
         none = np.zeros(0, np.intp)
         softened = np.concatenate([none, *(part.family.slots for part, _ in self.soft_maxima)])
@@ -121,7 +127,19 @@ class Model:
             self._add_slacks(np.arange(self.condensed, self.count), 1.0, 1.0)
             self.condensed = self.count
 
-    def _add_curvatures(self) -> None:
+    def _is_conic(self, costs: Interval) -> bool:
+        tape = self.tape
+        curved = [family for family in tape.families if family.rule != "max"]
+        if not (self.weight and any(family.rule == "norm" for family in curved)):
+            return False
+        return self.signs.is_convex and all(
+            family.rule in ("square", "product", "norm")
+            and tape.is_affine[family.operands].all()
+            and np.isfinite(taken(costs, family.slots)).all()
+            for family in curved
+        )
+
+    def _add_curvatures(self, cone_costs: Array | None) -> None:
         tape, adjoints = self.tape, self.signs.adjoints
         has_widths = self.signs.has_mixed_kinks or any(
             each.rule == "norm" for each in tape.families
@@ -129,6 +147,7 @@ class Model:
         self.widths = np.full(tape.size * has_widths, _NO_WIDTH)
         self.curvatures: list[Curvature] = []
         self.norms: list[tuple[Norm, slice]] = []
+        self.cones: list[tuple[Cones, slice]] = []
         self.soft_maxima: list[tuple[SoftMaximum, slice]] = []
         self.squares: list[tuple[Curvature, slice]] = []
         lefts, rights, first = [np.arange(self.condensed)], [np.arange(self.condensed)], self.count
@@ -140,16 +159,17 @@ class Model:
             if not family.slots.size:
                 continue
             part: Curvature
-            if family.rule == "norm":
+            if family.rule == "norm" and cone_costs is not None:
+                part = Cones(family, tape.zero, cone_costs[family.slots])
+            elif family.rule == "norm":
                 part = Norm(family, tape.zero, self.signs.is_rising(family), self.widths)
-                self.norms.append((part, slice(first, first + len(part.plus))))
             elif family.rule == "max":
                 part = SoftMaximum(family, tape.zero, self.widths)
-                self.soft_maxima.append((part, slice(first, first + len(part.plus))))
             else:
                 part = curvature(family, tape.zero)
-            if family.rule == "square":
-                self.squares.append((part, slice(first, first + len(part.plus))))
+            lists = {Cones: self.cones, Norm: self.norms, SoftMaximum: self.soft_maxima}
+            kind: Any = self.squares if family.rule == "square" else lists.get(type(part), [])
+            kind.append((part, slice(first, first + len(part.plus))))
             self.curvatures.append(part)
             self._rows.append((part.plus, part.minus, None))
             lefts.append(first + part.left)
@@ -157,10 +177,14 @@ class Model:
             first += len(part.plus)
         self.plus, self.minus = (np.concatenate([row[at] for row in self._rows]) for at in (0, 1))
         self.left, self.right = np.concatenate(lefts), np.concatenate(rights)
+        # A step puts forces on this many of the first rows.
+        self.forced = len(self.plus) if self.cones else self.condensed
 
     @property
     def is_quadratic(self) -> bool:
-        """Whether every row is linear and the objective at most quadratic."""
+        """Whether every row is linear and the objective at most quadratic, but for cones."""
+        if self.cones:
+            return True
         is_affine = np.ones(self.tape.size)
         is_affine[self.table.kinds != sweeps.LINEAR] = 0
         is_affine[self.unknowns] = is_affine[: self.tape.zero + 1] = 1
@@ -183,7 +207,7 @@ class Model:
 
     def estimate(self, point: Point, x: Array) -> tuple[float, float]:
         """The `outcome` at a point's variables to within rounding, without a sweep if it can."""
-        if self.epigraphs or self.widths.size or not self.weight:
+        if self.epigraphs or self.norms or self.soft_maxima or not self.weight:
             return self.outcome(x)
         halves = (
             self.costs[at[:, 0]] @ np.abs(point.rows[self.owners[at[:, 0]]]) for _, at in self.pairs
@@ -222,6 +246,13 @@ class Model:
     def differentiate(self, point: Point) -> None:
         for part in self.curvatures:
             part.differentiate(point.values, point.slopes)
+
+    def row_slopes(self, point: Point) -> Array:
+        """The edges' weights in the Jacobian, where a cone's own row lies along its axis."""
+        slopes = point.slopes.copy() if self.cones else point.slopes
+        for cones, _ in self.cones:
+            slopes[cones.family.edges] = cones.axes
+        return slopes
 
     def adjoints(self, point: Point, multipliers: Array) -> Array:
         """Those of the Lagrangian."""

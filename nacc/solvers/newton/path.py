@@ -12,12 +12,11 @@ from nacc.claims import Evidence
 from nacc.files.results import Record
 from nacc.ir.node import Array
 from nacc.solvers.newton import start
-from nacc.solvers.newton.equations import Equations
+from nacc.solvers.newton.equations import Equations, proximal
 from nacc.solvers.newton.model import Model, Point
-from nacc.solvers.newton.search import Filter, Score
-from nacc.solvers.newton.slacks import Direction, Slacks
-from nacc.tape import sweeps
-from nacc.tape.table import Mask
+from nacc.solvers.newton.search import Filter, Score, bend
+from nacc.solvers.newton.slacks import Direction, Slacks, Target
+from nacc.tape.table import Family, Mask
 
 # How far inside the box and the rows the start is pushed, and the first barrier weight, in natural
 # units. It is 1 for a convex problem. Any other stays near the start that it was given.
@@ -35,8 +34,6 @@ _NOISE, _ROUNDING = 1e-14, 1e-15
 _BALANCED, _SOFTENING = 1e-2, 1e5
 # For one step: halvings and second-order corrections. For the path: searches that may fail.
 _MOST_CUTS, _MOST_CORRECTIONS, _MOST_RESCUES = 25, 2, 12
-# A correction for the bending of squared rows is trusted up to this share of its step.
-_MOST_BEND = 0.5
 # A step is blocked if the slacks allow under this much of it. The path is far from feasible while
 # it has this share of its first residual.
 _BLOCKED, _FAR_FROM_FEASIBLE = 0.1, 0.1
@@ -62,7 +59,9 @@ class Path:
         self.equations = Equations(model, self.point)
         self.is_convex = model.signs.is_convex
         self.is_quadratic = self.is_convex and model.is_quadratic
-        self.predicts = self.is_convex and not model.norms and bool(model.owners.size)
+        self.predicts = (
+            self.is_convex and not model.norms and bool(model.owners.size or model.cones)
+        )
         self.error, self.noise, self.damping, self.rescues = math.inf, 0.0, 0.0, 0
         self.floor, self.is_soft, self._is_factored = 0.0, False, False
 
@@ -89,7 +88,7 @@ class Path:
         for _ in range(_MOST_ENLARGEMENTS):
             if (residuals := self._linearise()) is None:
                 return
-            direction = self._direction(residuals, None)
+            direction = self._direction(residuals, Target(0.0))
             primal, dual = direction.steps(1.0)
             is_short = self.grows and primal < _SHORT_STEP
             if is_short and self.equations.measure(self.point, direction.unknowns):
@@ -111,7 +110,7 @@ class Path:
             return False
         adjoints = model.adjoints(self.point, np.zeros(model.count))
         self.terms = len(model.owners) + sum(norm.is_rising.sum() for norm, _ in model.norms)
-        self.terms += sum(len(part.family.slots) for part, _ in model.soft_maxima)
+        self.terms += sum(len(part.family.slots) for part, _ in (*model.soft_maxima, *model.cones))
         size = start.objective_size(model, equations, adjoints)
         self.scale = size or abs(self.point.objective) or 1.0
         equations.prepare(self.scale / max(self.terms, len(model.free)))
@@ -122,13 +121,14 @@ class Path:
             pushes = push * equations.row_sizes[model.owners]
             found = *start.central(model, self.point, pushes, self.barrier), np.zeros(model.count)
         self.slacks: Slacks = Slacks(model, *found)
+        slopes = (1 - push) * start.recorded_slopes(model, self.point, warm) if warm else None
         for norm, at in model.norms:
-            lengths = equations.row_sizes[at][: norm.duals.size].reshape(norm.duals.shape).max(1)
+            lengths = _largest(equations.row_sizes[at], norm.family)
             model.widths[norm.family.slots] = lengths * np.where(norm.is_rising, push, _SHARP)
-            if warm:
-                norm.duals = (1 - push) * start.recorded_slopes(model, self.point, warm)[
-                    norm.family.edges
-                ]
+            norm.duals = norm.duals if slopes is None else slopes[norm.family.edges]
+        for cones, _ in model.cones:
+            cones.start(self.barrier, None if slopes is None else slopes[cones.family.edges])
+            cones.differentiate(self.point.values, self.point.slopes)
         self._narrow(adjoints)
         equations.update(self.point)
         self._filter = Filter(self._score(self.point, self.slacks.values).residual)
@@ -164,7 +164,8 @@ class Path:
             self.is_soft = False
             self.equations.update(self.point)
             self._linearise()
-        forces = gaps[:count] / self.slacks.softness
+        forces = np.zeros(self.model.forced)
+        forces[:count] = gaps[:count] / self.slacks.softness
         step: Array = self.equations.system.solve(forces, gaps[count:], 0 * self._gradient)[0]
         return step
 
@@ -177,6 +178,7 @@ class Path:
             self._adjoints = adjoints = model.adjoints(point, slacks.multipliers)
             self._gradient = adjoints[model.unknowns]
             slacks.linearise(equations.slackness)
+            self._linearise_cones()
             is_factored = equations.factor(1 / slacks.softness, point, adjoints, self.damping)
             if self.is_soft:
                 equations.soften()
@@ -184,6 +186,13 @@ class Path:
                 return None
         self._is_factored = False
         return slacks.residuals(point.rows, slacks.values)
+
+    def _linearise_cones(self) -> None:
+        for cones, at in self.model.cones:
+            wanted = self.is_soft * _SOFTENING * self.barrier / np.square(cones.dual[0])
+            cones.linearise(proximal(wanted, _largest(self.equations.compliance[at], cones.family)))
+        if self.model.cones:
+            self.equations.update(self.point)
 
     def _soften(self) -> None:
         """Stiff rows drown a flat direction in rounding. Soft ones let a step balance it too."""
@@ -197,14 +206,14 @@ class Path:
         """False if no step could be taken."""
         if (residuals := self._linearise()) is None:
             return False
-        targets = self._predicted(residuals) if self.predicts else self.barrier
-        direction = self._direction(residuals, targets)
+        target = self._predicted(residuals) if self.predicts else Target(self.barrier)
+        direction = self._direction(residuals, target)
         if self.is_quadratic or (self.is_soft and self.model.norms):
             primal, dual = direction.steps()
             if self.model.curvatures:
                 primal = dual = min(primal, dual)
             point = self._evaluate(self.point.unknowns + primal * direction.unknowns)
-        elif found := self._search(residuals, targets, direction):
+        elif found := self._search(residuals, target, direction):
             point, direction, primal = found
         else:
             return self._rescue()
@@ -214,32 +223,24 @@ class Path:
         self._accept(point, direction, primal, dual, residuals)
         return True
 
-    def _predicted(self, residuals: Array) -> Array | float:
-        """Mehrotra's targets for the products of slacks and duals. Sets the barrier weight."""
-        affine, slacks, duals = (
-            self._direction(residuals, None),
-            self.slacks.values,
-            self.slacks.duals,
-        )
+    def _predicted(self, residuals: Array) -> Target:
+        """Mehrotra's target. Sets the barrier weight."""
+        affine, now = self._direction(residuals, Target(0.0)), self.slacks.products()
         primal, dual = affine.steps(1.0)
-        now = float(slacks @ duals)
-        then = now + primal * (affine.slacks @ duals) + dual * (slacks @ affine.duals)
-        then += primal * dual * (affine.slacks @ affine.duals)
+        left = min(1 + self.slacks.change(affine, primal, dual) / now, 1.0)
         least = _EXACT_CUT if self.is_quadratic else _CURVED_CUT
-        wanted = max(min(float(then) / now, 1.0) ** 3, least) * now
-        self.barrier = max(wanted, self.floor) / len(slacks)
+        self.barrier = max(max(float(left) ** 3, least) * now, self.floor) / self.terms
         if now <= 2 * self.floor:
-            return self.barrier
+            return Target(self.barrier)
         self._filter.clear()
         # After a short prediction, the whole of its second-order term would mislead.
-        trust = 1.0 if min(primal, dual) > 0.1 else primal * dual
-        return self.barrier - trust * affine.slacks * affine.duals
+        return Target(self.barrier, affine, 1.0 if min(primal, dual) > 0.1 else primal * dual)
 
-    def _direction(self, residuals: Array, targets: Array | float | None) -> Direction:
-        return self.slacks.direction(self.equations.system, self._gradient, residuals, targets)
+    def _direction(self, residuals: Array, target: Target) -> Direction:
+        return self.slacks.direction(self.equations.system, self._gradient, residuals, target)
 
     def _search(
-        self, residuals: Array, targets: Array | float, direction: Direction
+        self, residuals: Array, target: Target, direction: Direction
     ) -> tuple[Point, Direction, float] | None:
         model, slacks = self.model, self.slacks
         old = self._score(self.point, slacks.values)
@@ -252,7 +253,7 @@ class Path:
             tried, length, errors = direction, step, residuals
             for corrections in range(1 + _MOST_CORRECTIONS * (cuts == 0 and bool(model.count))):
                 if corrections:  # The rows bent away from the step, so aim it back at them.
-                    tried = self._direction(errors, targets)
+                    tried = self._direction(errors, target)
                     length = tried.steps()[0]
                 point = self._evaluate(self.point.unknowns + length * tried.unknowns)
                 values = slacks.values + length * tried.slacks
@@ -260,7 +261,8 @@ class Path:
                 if self._filter.accepts(old, new, -step * slope, self.scale, self.barrier):
                     self._damp(cuts)
                     return point, tried, length
-                if not model.count and (bent := self._bent(point, direction, step)):
+                move = length * tried.unknowns, length * tried.rows
+                if not model.count and (bent := self._bent(point, move)):
                     new = self._score(bent, values, noise)
                     if self._filter.accepts(old, new, -step * slope, self.scale, self.barrier):
                         self._damp(cuts)
@@ -271,26 +273,9 @@ class Path:
             step /= 2
         return None
 
-    def _bent(self, point: Point, direction: Direction, step: float) -> Point | None:
-        """Corrects a step for the bending of the rows that are squared, so it follows a valley."""
-        model, seeds = self.model, np.zeros(self.model.tape.size)
-        for part, at in model.squares:
-            errors = point.values[part.plus] - self.point.values[part.plus]
-            errors -= step * direction.rows[at]
-            np.add.at(
-                seeds, part.plus, 2 * np.maximum(self._adjoints[part.family.slots], 0) * errors
-            )
-        if not (seeds.any() and np.isfinite(seeds).all()):
-            return None
-        sweeps.reverse(model.table, self.point.slopes, seeds)
-        none = np.zeros(0)
-        correction = self.equations.system.solve(none, none, seeds[model.unknowns])[0]
-        moves = (
-            np.stack([correction, step * direction.unknowns])
-            / self.equations.sizes[: len(correction)]
-        )
-        bend, length = np.linalg.norm(moves, axis=1)
-        return self._evaluate(point.unknowns + correction) if bend <= _MOST_BEND * length else None
+    def _bent(self, reached: Point, move: tuple[Array, Array]) -> Point | None:
+        correction = bend(self.equations, self.point, self._adjoints, reached, move)
+        return None if correction is None else self._evaluate(reached.unknowns + correction)
 
     def _score(self, point: Point, slacks: Array, allowance: float = 0.0) -> Score:
         count = self.model.count
@@ -324,14 +309,16 @@ class Path:
         slacks.advance(direction, primal, dual, dual if self.is_quadratic else primal)
         self.point = point
         model.differentiate(point)
-        products = slacks.values @ slacks.duals + self.barrier * (self.terms - len(slacks.values))
+        rounded = self.terms - len(slacks.values) if not model.cones else 0
+        products = slacks.products() + self.barrier * rounded
         left = 1 - min(primal, dual) if self.is_quadratic else 1.0
         self.error = float(products + left * distance)
         terms = float(np.abs(self._adjoints) @ np.abs(point.values))
         self.noise = _ROUNDING * terms / len(point.values) ** 0.5
         if not self.predicts:
             self._adjust_barrier(distance, float(products), direction.steps()[0], primal)
-        self.equations.update(self.point)
+        if not model.cones:
+            self.equations.update(self.point)
         may_grow = self.grows or (self.is_quadratic and model.constraints.size)
         energy = abs(point.objective) / max(self.terms, 1)
         if may_grow and self.equations.grow(self.point, energy):
@@ -375,7 +362,7 @@ class Path:
             slots, widths = part.family.slots, np.zeros(len(part.family.slots))
             np.maximum.at(widths, part.elements, self.equations.row_sizes[at])
             model.widths[slots] = widths * max(self.barrier / self.equations.energy, _NARROWEST)
-        if model.widths.size:
+        if model.norms or model.soft_maxima:
             self.point = self._evaluate(self.point.unknowns)
             model.differentiate(self.point)
 
@@ -391,3 +378,8 @@ class Path:
     @staticmethod
     def _is_finite(point: Point) -> bool:
         return math.isfinite(point.objective) and bool(np.isfinite(point.rows).all())
+
+
+def _largest(by_row: Array, family: Family) -> Array:
+    """For each norm, over the rows of its operands."""
+    return np.asarray(by_row[: family.edges.size].reshape(family.edges.shape).T.copy().max(0))

@@ -6,14 +6,23 @@ A step must lower either the rows' residual or the merit, which is the objective
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from nacc.ir.node import Array
+from nacc.solvers.newton.equations import Equations
+from nacc.solvers.newton.model import Point
+from nacc.tape import sweeps
+
 # The share of the predicted fall that a step must achieve, and the least gain that counts.
-_ARMIJO, _MARGIN = 1e-4, 1e-5
+_ARMIJO, _MARGIN = 0.1, 1e-5
 # Beside the first residual: one at which the merit alone may judge, and one that is never allowed.
 _SMALL_RESIDUAL, _LARGEST_RESIDUAL = 1e-4, 1e4
 # The merit judges once its predicted fall exceeds the residual to this power.
 _SWITCHING_POWER = 1.1
 # A smaller residual is only rounding.
 _LEAST_RESIDUAL = 1e-12
+# A correction for the bending of squared rows is trusted up to this share of its step.
+_MOST_BEND = 0.5
 
 
 class Score(NamedTuple):
@@ -46,3 +55,24 @@ class Filter:
             self._corners.append(Score(max(residual, _LEAST_RESIDUAL), merit))
             return True
         return False
+
+
+def bend(
+    equations: Equations, old: Point, adjoints: Array, new: Point, move: tuple[Array, Array]
+) -> Array | None:
+    """Corrects a step without constraints for the bending of its squared rows, to follow a valley.
+
+    `move` is the step in the unknowns, and that which it predicted of the rows.
+    """
+    model, (unknowns, rows) = equations.model, move
+    seeds = np.zeros(model.tape.size)
+    for part, at in model.squares:
+        errors = new.values[part.plus] - old.values[part.plus] - rows[at]
+        np.add.at(seeds, part.plus, 2 * np.maximum(adjoints[part.family.slots], 0) * errors)
+    if not (seeds.any() and np.isfinite(seeds).all()):
+        return None
+    sweeps.reverse(model.table, old.slopes, seeds)
+    correction: Array = equations.system.solve(np.zeros(0), np.zeros(0), seeds[model.unknowns])[0]
+    sizes = equations.sizes[: len(correction)]
+    is_small = np.linalg.norm(correction / sizes) <= _MOST_BEND * np.linalg.norm(unknowns / sizes)
+    return correction if is_small else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from nacc.backend.jit import entry
 from nacc.ir.node import Array
+from nacc.solvers.newton.cones import ConeStep
 from nacc.solvers.newton.model import Model
 
 # A step goes this share of the way to where a slack or a dual would be 0.
@@ -23,6 +24,7 @@ class Direction(NamedTuple):
     slacks: Array
     duals: Array
     multipliers: Array
+    cones: list[ConeStep]
     falls: tuple[float, float]
 
     def steps(self, share: float = _TO_BOUNDARY) -> tuple[float, float]:
@@ -31,12 +33,23 @@ class Direction(NamedTuple):
         return share / max(primal, share), share / max(dual, share)
 
 
+class Target(NamedTuple):
+    """Each product of a slack and its dual aims at the barrier weight, which is 0 to predict.
+
+    This share of an earlier prediction's second-order term is taken off.
+    """
+
+    barrier: float
+    prediction: Direction | None = None
+    trust: float = 0.0
+
+
 class Slacks:
     """`multipliers` are those of the rows. Where a row has slacks, it follows from their duals."""
 
     def __init__(self, model: Model, values: Array, duals: Array, multipliers: Array) -> None:
         self.model, self.values, self.duals, self.multipliers = model, values, duals, multipliers
-        self._links = model.owners, model.sides
+        self._links = model.owners.view(np.uint64), model.sides
         self.set_multipliers()
 
     def set_multipliers(self) -> None:
@@ -58,20 +71,44 @@ class Slacks:
         )
 
     def direction(
-        self, system: Any, gradient: Array, residuals: Array, targets: Array | float | None
+        self, system: Any, gradient: Array, residuals: Array, target: Target
     ) -> Direction:
-        """Aims each product of a slack and its dual at its target, or predicts by aiming at 0."""
-        count, softness = len(self.softness), self.softness
-        lags = -self.values if targets is None else targets / self.duals - self.values
+        model, count, softness = self.model, len(self.softness), self.softness
+        barrier, prediction, trust = target
+        aims = barrier - trust * prediction.slacks * prediction.duals if prediction else barrier
+        lags = aims / self.duals - self.values
         offsets = self.residuals(residuals[:count], lags)
-        unknowns, rows, equalities = system.solve(
-            offsets / softness, residuals[count:], gradient, is_rough=targets is None
-        )
+        forces, cone_lags = np.zeros(model.forced), []
+        np.divide(offsets, softness, out=forces[:count])
+        for number, (cones, at) in enumerate(model.cones):
+            cone_lags.append(cones.lags(barrier, prediction and prediction.cones[number], trust))
+            forces[at][: cones.family.edges.size] = cones.forces(cone_lags[-1])
+        solved = system.solve(forces, residuals[count:], gradient, is_rough=not barrier)
+        unknowns, rows, equalities = solved
         offsets += rows[:count]
         offsets /= softness
-        duals = np.empty(len(lags))
+        duals, steps = np.empty(len(lags)), []
         falls = _expand(self._links, self.values, self.duals, offsets, lags, duals)
-        return Direction(unknowns, rows, lags, duals, np.concatenate((offsets, equalities)), falls)
+        for (cones, at), own in zip(model.cones, cone_lags, strict=True):
+            steps.append(cones.step(own, rows[at]))
+            falls = tuple(np.maximum(falls, cones.falls(steps[-1])))
+        multipliers = np.concatenate((offsets, equalities))
+        return Direction(unknowns, rows, lags, duals, multipliers, steps, falls)
+
+    def products(self) -> float:
+        """The sum of those of the slacks and their duals."""
+        own = sum(np.vdot(cones.primal, cones.dual) for cones, _ in self.model.cones)
+        return float(self.values @ self.duals + own)
+
+    def change(self, direction: Direction, primal: float, dual: float) -> float:
+        """That of the `products` under steps of these lengths."""
+        parts = [(self.values, self.duals, direction.slacks, direction.duals)]
+        steps = zip(self.model.cones, direction.cones, strict=True)
+        parts += [(cones.primal, cones.dual, *step) for (cones, _), step in steps]
+        return sum(
+            primal * np.vdot(ds, z) + dual * np.vdot(s, dz) + primal * dual * np.vdot(ds, dz)
+            for s, z, ds, dz in parts
+        )
 
     def advance(self, direction: Direction, primal: float, dual: float, equality: float) -> None:
         """Takes a step of the given length in the slacks, the duals and the other multipliers."""
@@ -80,6 +117,8 @@ class Slacks:
         self.duals += dual * direction.duals
         self.multipliers[count:] += equality * direction.multipliers[count:]
         self.set_multipliers()
+        for (cones, _), step in zip(self.model.cones, direction.cones, strict=True):
+            cones.advance(step, primal, dual)
 
 
 @entry

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from nacc.backend.jit import entry
-from nacc.factoring.ldl import MOST_WORK, Solver, envelope_work, plan
+from nacc.factoring.ldl import MOST_WORK, Solver, envelope_work, plan, with_diagonal
 from nacc.ir.node import Array
 from nacc.solvers.newton.model import Model
 from nacc.solvers.newton.schur import MOST_PRODUCTS, DenseSchur, IterativeSchur
@@ -118,9 +118,7 @@ class SparseSystem:
         self.model, self.rows, self._equations = model, rows, equations
         self.width = width = rows.shape[1]
         pattern = _pattern(rows)
-        products = pattern[model.left].T @ pattern[model.right]
-        hessian = sparse.triu(products + sparse.eye_array(width, dtype=bool), format="csc")
-        hessian.sort_indices()
+        hessian = with_diagonal(pattern[model.left].T @ pattern[model.right])
         self._equalities = slice(*rows.indptr[[model.condensed, model.count]])
         # Each row of E is a column of the upper triangle, which then ends on the diagonal.
         lengths = np.diff(rows.indptr[model.condensed : model.count + 1]), np.diff(equations.indptr)
@@ -134,7 +132,7 @@ class SparseSystem:
         indices[: hessian.nnz], indices[self._diagonal] = hessian.indices, np.arange(size)
         indices[self._border] = np.append(rows.indices[self._equalities], equations.indices)
         self.matrix = sparse.csc_matrix((np.ones(len(indices)), indices, starts), (size, size))
-        self._leading = rows[: model.condensed].T
+        self._leading = _first_rows(rows, model.forced).T
         self._solver: Any = self._choose_solver(is_diagonal=hessian.nnz == width)
         self._is_iterative = isinstance(self._solver, IterativeSchur)
         self.work: float = self._solver.work
@@ -162,11 +160,7 @@ class SparseSystem:
     def assemble(self, weights: Array) -> None:
         rows, model, matrix = self.rows, self.model, self.matrix
         matrix.data[: matrix.indptr[self.width]] = 0.0
-        _add_products(
-            (rows.indptr, rows.indices, rows.data),
-            (model.left, model.right, weights),
-            (matrix.indptr, matrix.indices, matrix.data),
-        )
+        _add_products(_parts(rows), (model.left, model.right, weights), _parts(matrix))
         border = rows.data[self._equalities], self._equations.data
         matrix.data[self._border] = np.concatenate(border)
         self._own = matrix.data[self._diagonal[: self.width]]
@@ -199,7 +193,7 @@ class SparseSystem:
 
     def _refined(self, right: Array) -> Any:
         matrix, residual = self.matrix, np.empty(len(right))
-        upper = matrix.indptr, matrix.indices, matrix.data, self._wanted
+        upper = *_parts(matrix), self._wanted
         solution = best = self._solver.solve(right)
         least, goal = np.inf, _REFINED * np.abs(right * self.scales).max()
         for _ in range(_MOST_REFINEMENTS):
@@ -209,6 +203,18 @@ class SparseSystem:
             best, least = solution, size
             solution = solution + self._solver.solve(residual)
         return solution
+
+
+def _parts(matrix: Any) -> tuple[Any, Any, Any]:
+    """Compiled loops are quicker with unsigned indices, which cannot wrap around."""
+    ends, indices = (each.view(f"u{each.itemsize}") for each in (matrix.indptr, matrix.indices))
+    return ends, indices, matrix.data
+
+
+def _first_rows(matrix: Any, count: int) -> Any:
+    ends = matrix.indptr[: count + 1]
+    parts = matrix.data[: ends[-1]], matrix.indices[: ends[-1]], ends
+    return sparse.csr_array(parts, (count, matrix.shape[1]))
 
 
 def _pattern(matrix: Any) -> Any:
@@ -223,7 +229,7 @@ def _residual(upper: Any, x: Any, right: Any, scales: Any, residual: Any) -> flo
     starts, rows, entries, diagonal = upper
     for column in range(len(x)):
         total = right[column] - diagonal[column] * x[column]
-        for at in range(starts[column], starts[column + 1] - 1):
+        for at in range(np.uint64(starts[column]), np.uint64(starts[column + 1] - 1)):
             total -= entries[at] * x[rows[at]]
             residual[rows[at]] -= entries[at] * x[column]
         residual[column] = total
@@ -245,7 +251,7 @@ def _add_products(rows: Any, terms: Any, upper: Any) -> None:
             column, scaled = columns[b], weights[term] * entries[b]
             for a in range(starts[left], starts[left + 1]):
                 if columns[a] <= column:
-                    low, high = tops[column], tops[column + 1] - 1
+                    low, high = np.intp(tops[column]), np.intp(tops[np.intp(column) + 1]) - 1
                     while low < high:
                         middle = (low + high) // 2
                         if places[middle] < columns[a]:
