@@ -1,12 +1,13 @@
 """Proves global minima to 1e-6, beside SCIP on the same expressions.
 
-    python -m benchmarks.minima [FOLDER] [--time-limit 10]
+    python -m benchmarks.minima [FOLDER] [--time-limit 10] [--only PATTERN]
 
 It runs the Dixon-Szegő functions, a breakpoint fit, and the folder's .nac files that have a finite
 box and at most five variables. It needs PySCIPOpt.
 """
 
 import argparse
+import re
 from functools import partial
 from pathlib import Path
 
@@ -129,6 +130,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--time-limit", type=float, default=10)
+    parser.add_argument("--only", type=re.compile, default="")
     arguments = parser.parse_args()
     circuits = {name: nacc.Circuit(output) for name, output in standard_outputs()}
     for path in sorted(arguments.folder.glob("*.nac")) if arguments.folder else []:
@@ -137,6 +139,7 @@ def main():
             circuits[path.stem] = circuit
     # A first run builds the compiled code, which later runs find on disk.
     circuits["Shekel 5"].solve(gap=GAP)
+    circuits = {name: each for name, each in circuits.items() if arguments.only.search(name)}
     print(f"{'':16}{'minimum':>14}{'gap':>10}{'seconds':>9}{'SCIP gap':>10}{'seconds':>9}")
     for name, circuit in circuits.items():
         elapsed, result = timed(partial(circuit.solve, gap=GAP, time_limit=arguments.time_limit))
