@@ -10,7 +10,7 @@ import numpy as np
 
 from nacc.backend.kernel import compile_program
 from nacc.bounds.allowance import Allowance
-from nacc.bounds.branching.points import is_feasible
+from nacc.bounds.branching.points import is_feasible, value_at
 from nacc.bounds.witnesses import Witnesses
 from nacc.ir.node import Array, Node
 from nacc.program.penalty import worst_violation
@@ -162,7 +162,7 @@ class Attained:
             else:
                 trial = point
             trial = np.fmin(np.fmax(trial, self.lower), self.upper)
-            if self.anchor is None or self.program.values([self._violation], trial)[0] <= 0:
+            if self.anchor is None or value_at(self.program, self._violation, trial) <= 0:
                 return trial
         assert self.anchor is not None
         return self.anchor

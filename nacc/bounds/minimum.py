@@ -10,7 +10,7 @@ from nacc.backend.threads import thread_count
 from nacc.bounds.allowance import Allowance
 from nacc.bounds.branching.attack import Attack
 from nacc.bounds.branching.cases import cases_of
-from nacc.bounds.branching.points import finite_box, interval_bound, is_feasible
+from nacc.bounds.branching.points import finite_box, interval_bound, is_feasible, value_at
 from nacc.bounds.branching.problem import Problem, pose
 from nacc.bounds.branching.search import LEAD, TIGHTENING_WORK, Search
 from nacc.bounds.branching.tree import Bounded, Quest, thread_tasks
@@ -131,7 +131,7 @@ class _Incumbent(Quest):
         bar = self.fun / 2 + self.target / 2
         if best.excesses <= self._feasibility and best.values < bar:
             self._solve_from(best.points, budget)
-            value = float(self._program.values([self._program.output], best.points)[0])
+            value = value_at(self._program, self._program.output, best.points)
             if value < self.fun and is_feasible(self._program, best.points, self._feasibility):
                 self.keep(best.points, value)
         elif self._rounds >= self._next_descent:

@@ -54,7 +54,7 @@ def test_random_circuits(seed):
 
 
 @pytest.mark.usefixtures("_branching")
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(8), 1065])  # The last overflows at its lowest points.
 def test_extreme_constants_and_boxes(seed):
     assert_sound(extreme_network(seed), seed, exact=True)
 

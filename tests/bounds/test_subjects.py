@@ -105,3 +105,10 @@ def test_spectral_norms_of_a_batch():
     with np.errstate(all="ignore"):
         found, exact = spectral_norms(matrices), np.linalg.norm(matrices, 2, (1, 2))
     assert ((exact <= found) & (found <= 1.04 * exact + 1e-290)).all()
+
+
+def test_a_constraint_may_be_undefined_in_part_of_the_box():
+    text = "input x[2] in [-1, 1] = [0.9, 0.8]\nrequire log(x[0] * x[1]) >= -1\noutput x[0] - x[1]"
+    report, end = nacc.parse(text).analyze(constrained=True), 1 - np.exp(-1)
+    assert report.range[0] <= -end <= report.range_attained[0]
+    assert report.range_attained[1] <= end <= report.range[1]

@@ -1,11 +1,13 @@
 """What can be proven of a program without its network: at one point, or by intervals."""
 
+import math
+
 import numpy as np
 
 from nacc.bounds.intervals.ranges import Ranges
 from nacc.certify.values import enclose_value
 from nacc.errors import NaccError
-from nacc.ir.node import Array
+from nacc.ir.node import Array, Node
 from nacc.program.penalty import worst_violation
 from nacc.program.program import Program
 
@@ -20,6 +22,14 @@ def finite_box(program: Program) -> tuple[Array, Array]:
                 variable.place,
             )
     return lower, upper
+
+
+def value_at(program: Program, node: Node, point: Array) -> float:
+    """In float64, and infinite where the node is undefined or overflows."""
+    try:
+        return float(program.values([node], point)[0])
+    except NaccError:
+        return math.inf
 
 
 def is_feasible(program: Program, point: Array, tolerance: float = 0.0) -> bool:
