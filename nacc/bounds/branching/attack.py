@@ -50,7 +50,10 @@ class Attack:
     def samples(self, count: int) -> Array:
         """Random points. Some have coordinates on faces of the box, and some lean to one corner."""
         shares, draws = self.random.random((2, count, len(self.problem.lower)))
-        leanings = np.where(np.arange(count) % 4 == 3, self.random.random(count), 0.5)[:, None]
+        # Many lie very near the lowest or the highest corner, as a sparse image does.
+        ways = 2 * self.random.random(count) - 1
+        leanings = (np.square(np.square(ways)) / 2 * np.sign(ways)) % 1
+        leanings = np.where(np.arange(count) % 4 == 3, leanings, 0.5)[:, None]
         on_faces = draws < np.resize([0, 0.3, 0.7, 1], count)[:, None]
         shares = np.where(on_faces, shares < leanings, shares)
         return self._inside(self.problem.lower * (1 - shares) + self.problem.upper * shares)

@@ -16,6 +16,8 @@ from nacc.ir.node import Array
 _PLANE_STEPS, _PLANE_RATE = 25, 0.3
 # Planes take a row of lanes for each weight of the first level, and about three sweeps' work.
 _MOST_PLANE_WEIGHTS, _PLANE_SWEEPS = 500_000, 3
+# They gain little over the chord of a unit that reads more inputs than a convolution does.
+_MOST_FAN_IN = 100
 
 
 class Duals(threading.local):
@@ -50,7 +52,8 @@ class Duals(threading.local):
         network, (first, last) = self.network, self.network.spans[1]
         weights, dual = int(network.starts[last]), self.start(units, aims)
         is_kink = network.is_kink[first:last]
-        if weights > _MOST_PLANE_WEIGHTS or not (dual.is_free[first:last] & is_kink).any():
+        most = min(_MOST_PLANE_WEIGHTS, _MOST_FAN_IN * (last - first))
+        if weights > most or not (dual.is_free[first:last] & is_kink).any():
             return np.full(len(aims), -np.inf), 0
         chords = np.nan_to_num(units["high"] / (units["high"] - units["low"])).clip(0, 1)
         shares = new_rows(weights)
