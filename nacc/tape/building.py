@@ -27,6 +27,7 @@ from nacc.program.program import Program
 from nacc.tape import forms, sweeps
 from nacc.tape.curves import Curve, curve
 from nacc.tape.forms.piecewise import convex_form, suspects
+from nacc.tape.forms.sums import summed
 from nacc.tape.table import Family, Indices, Rule, Table, Tape
 
 # A tape and the work on it take about 100 bytes for each edge.
@@ -90,6 +91,7 @@ class _Builder:
         self.suspects = suspects(circuit_nodes(program.roots))
         self.values: dict[Node, Array] = {}
         self.aliases: dict[Node, Node] = {}
+        self.chains: dict[Node, Node] = {}
         self.slots: dict[Node, AnyArray] = {
             variable: np.arange(offset, offset + variable.size).reshape(variable.shape)
             for variable, offset in program.offsets.items()
@@ -127,6 +129,9 @@ class _Builder:
         if equal:
             self.aliases[node] = equal
             return Step(node, (equal,), None, place)
+        if terms := summed(node):
+            self.chains[node] = terms
+            return Step(node, (terms,), None, place)
         if node.is_linear:
             return Step(node, node.operands, None, place)
         if isinstance(node, Reduce):
@@ -165,6 +170,8 @@ class _Builder:
         node = step.node
         if node in self.aliases:
             made = self.read(self.aliases[node])
+        elif isinstance(node, Concat) and node in self.chains:
+            made = self._chain(self.read(self.chains[node]), node.axis)
         elif isinstance(node, Gather):
             made = rearrange(node, [self.read(node.operands[0]), self.value(node.operands[1])])
         elif isinstance(node, View | Concat):
@@ -181,6 +188,14 @@ class _Builder:
             assert isinstance(node, Map)
             made = self._arithmetic(node)
         self.slots[node] = made.reshape(node.shape)
+
+    def _chain(self, terms: AnyArray, axis: int) -> AnyArray:
+        """A cumulative sum, in which each slot reads the one before."""
+        lines = np.moveaxis(terms, axis, -1)
+        before = np.arange(self.size - 1, self.size - 1 + lines.size).reshape(lines.shape)
+        before[..., 0] = self.one + 1
+        slots = self._linear(np.stack([before.ravel(), lines.ravel()], 1), 1.0)
+        return np.moveaxis(slots.reshape(lines.shape), -1, axis)
 
     def _arithmetic(self, node: Map) -> AnyArray:
         if node.gate is gates.MULTIPLY:

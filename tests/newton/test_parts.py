@@ -6,6 +6,7 @@ import nacc
 from nacc.certify.multipliers.expansion import Expansion
 from nacc.certify.multipliers.root import root_norm
 from nacc.factoring import frontal, ldl, symbolic
+from nacc.rigorous.intervals import point
 from nacc.rigorous.sparse import exceeds
 from nacc.solvers.newton import smooth
 from nacc.solvers.newton.model import Model
@@ -51,12 +52,12 @@ def test_a_heavy_factor_proves_its_least_eigenvalue_and_no_more():
 def test_compiled_derivatives_agree_with_the_enclosures(term):
     tape = make_tape(nacc.parse(f"input x[3] = 1; output sum({term})").program)
     with np.errstate(all="ignore"):
-        point = Model(Signs(tape)).evaluate(np.array([0.3, 1.1, 4.0]))
+        reached = Model(Signs(tape)).evaluate(np.array([0.3, 1.1, 4.0]))
     (family,) = tape.stages
-    rule, operands = family.rule, point.values[family.operands]
-    bends = smooth.bends(smooth.code(rule), family, point.values, np.ones(tape.size))
-    assert point.values[family.slots] == pytest.approx(rule.value(operands), rel=1e-12)
-    assert point.slopes[family.edges] == pytest.approx(rule.derivative(operands, 1), rel=1e-10)
+    rule, operands = family.rule, reached.values[family.operands]
+    bends = smooth.bends(smooth.code(rule), family, reached.values, np.ones(tape.size))
+    assert reached.values[family.slots] == pytest.approx(rule.value(operands), rel=1e-12)
+    assert reached.slopes[family.edges] == pytest.approx(rule.derivative(operands, 1), rel=1e-10)
     assert bends == pytest.approx(rule.derivative(operands, 2).ravel(), rel=1e-10)
 
 
@@ -81,3 +82,26 @@ def test_a_root_is_proven_only_where_it_is_stationary(text, x, slopes, multiplie
     with np.errstate(all="ignore"):
         norm = root_norm(Expansion(make_tape(nacc.parse(text).program), *arrays), 1e-4)
     assert (norm < 1e-12) == is_stationary
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((32,), 0), ((100,), 0), ((33, 3), 0), ((2, 65), 1)])
+@pytest.mark.parametrize("prepare", [lambda z: z, lambda z: 2 * z[::-1]])
+def test_a_cumulative_sum_is_a_chain(shape, axis, prepare):
+    x, weights = np.random.default_rng(0).normal(size=(2, *shape))
+    sums = nacc.cumsum(prepare(nacc.input("x", shape)), axis=axis)
+    tape = make_tape(nacc.Circuit(nacc.sum(weights * sums)).program)
+    lower, upper = tape.enclose(point(x.ravel()))
+    exact = (weights * np.cumsum(prepare(x), axis)).sum()
+    assert [lower[tape.objective], upper[tape.objective]] == pytest.approx([exact] * 2)
+    assert tape.size < 5 * x.size
+
+
+def test_rounds_that_skip_a_reach_are_no_cumulative_sum():
+    def rounds(z, join):
+        for reach in (1, 2, 8, 16):
+            z = join([z[:reach], z[reach:] + z[:-reach]])
+        return z[-1]
+
+    tape = make_tape(nacc.Circuit(rounds(nacc.input("x", 32), nacc.concat)).program)
+    value = tape.enclose(point(np.ones(32))).upper[tape.objective]
+    assert value == pytest.approx(rounds(np.ones(32), np.concatenate))

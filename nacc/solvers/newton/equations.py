@@ -47,8 +47,9 @@ class Equations:
         is_sparse = not (fits and dense_work <= _SMALL_WORK) and self._compose(point, _LONGEST_ROW)
         rival = dense_work / _STEP_GAIN if fits else math.inf
         assembly = self._assembly_work() if is_sparse else 0.0
-        # With as many long rows as unknowns, the factor would be dense anyway.
-        is_sparse = is_sparse and not (fits and len(self.jacobian.kept) >= len(model.unknowns))
+        # Where long rows outnumber the unknowns and are a fair share of all, the factor is dense.
+        long_rows = len(self.jacobian.kept) if is_sparse and fits else 0
+        is_sparse &= long_rows < max(len(model.unknowns), len(model.left) / _STEP_GAIN, 1)
         if is_sparse and assembly < rival:
             self.system = SparseSystem(model, self.jacobian.rows(), self.jacobian.equations())
             self.work = self.system.work
