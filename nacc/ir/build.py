@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,9 @@ from nacc.ir.strides import Affine, dense_strides, substitute, unflatten
 from nacc.ops.gates import COMPARISONS, Gate
 from nacc.ops.nearest import nearest
 from nacc.ops.reductions import REDUCTIONS
+
+# No pass puts a guard among the gates of these, so they stay the same functions of their arguments.
+_DEFINED_EVERYWHERE = ("sort", "sum_largest", "bincount", "sparse_product")
 
 
 def check_size(shape: Shape, limit: int = limits.STORED_ELEMENTS) -> None:
@@ -277,3 +280,20 @@ def named(function: str, value: Node, *arguments: Node) -> Node:
     if not value.varies:
         return value
     return Named(value, broadcast(constant(0.0), value.shape), function, arguments)
+
+
+def following(node: Node, operands: Sequence[Node], made: Mapping[Node, Node]) -> Node:
+    """As `node.rebuilt`, for a pass that has `made` new nodes. It keeps a name if that is safe."""
+    if not (isinstance(node, Named) and node.function in _DEFINED_EVERYWHERE):
+        return node.rebuilt(operands)
+
+    def current(argument: Node) -> Node:
+        # The gates may have read through an argument that only moves elements.
+        if argument in made or not isinstance(argument, View | Gather):
+            return made.get(argument, argument)
+        inner = tuple(map(current, argument.operands))
+        return argument if inner == argument.operands else argument.rebuilt(inner)
+
+    renamed = Named(operands[0], operands[1], node.function, list(map(current, node.arguments)))
+    renamed.place = node.place
+    return renamed

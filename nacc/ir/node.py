@@ -6,7 +6,7 @@ Build them through `nacc.ir.build`, which checks shapes and folds constants.
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -202,10 +202,6 @@ class Guarded(Map):
     __slots__ = ()
 
 
-# No pass puts a guard among the gates of these, so they stay the same functions of their arguments.
-_DEFINED_EVERYWHERE = ("sort", "sum_largest", "bincount", "sparse_product")
-
-
 class Named(Map):
     """`value + 0`, with the function and the arguments that it was written with.
 
@@ -217,22 +213,6 @@ class Named(Map):
     def __init__(self, value: Node, zeros: Node, function: str, arguments: Sequence[Node]) -> None:
         super().__init__(gates.ADD, (value, zeros))
         self.function, self.arguments = function, tuple(arguments)
-
-    def following(self, operands: Sequence[Node], made: Mapping[Node, Node]) -> Node:
-        """As `rebuilt`, for a pass that has `made` new nodes. It keeps the name if that is safe."""
-
-        def current(node: Node) -> Node:
-            # The gates may have read through an argument that only moves elements.
-            if node in made or not isinstance(node, View | Gather):
-                return made.get(node, node)
-            inner = tuple(map(current, node.operands))
-            return node if inner == node.operands else node.rebuilt(inner)
-
-        if self.function not in _DEFINED_EVERYWHERE:
-            return self.rebuilt(operands)
-        named = Named(operands[0], operands[1], self.function, list(map(current, self.arguments)))
-        named.place = self.place
-        return named
 
 
 class View(Node):

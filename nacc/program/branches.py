@@ -13,7 +13,7 @@ import numpy as np
 
 from nacc.errors import NaccError
 from nacc.ir import build
-from nacc.ir.node import Contract, Map, Masked, Named, Node, View, ordered
+from nacc.ir.node import Contract, Map, Masked, Node, View, ordered
 from nacc.ops import gates
 from nacc.program.formulas import DEPTH, Formula, Formulas
 from nacc.program.polynomials import Polynomial
@@ -51,12 +51,10 @@ class _Rewriter:
             return
         get = self._made.__getitem__ if isinstance(node, Map | View) else self.finished
         operands, new = tuple(map(get, node.operands)), node
-        if operands != node.operands and isinstance(node, Named):
-            new = node.following(operands, self._made)
+        if operands != node.operands and isinstance(node, Masked):
+            new = Masked(node.gate, operands)
         elif operands != node.operands:
-            new = (
-                Masked(node.gate, operands) if isinstance(node, Masked) else node.rebuilt(operands)
-            )
+            new = build.following(node, operands, self._made)
         formula = self._make.of(new, parts)
         if len(formula.steps) > _STEPS or formula.depth > 2 * DEPTH:
             raise self._refusal(formula)

@@ -23,7 +23,6 @@ from nacc.ir.node import (
     Guarded,
     Map,
     Masked,
-    Named,
     Node,
     Reduce,
     View,
@@ -64,11 +63,7 @@ def guarded(roots: Sequence[Node]) -> list[Node]:
                 Guarded(gates.ADD, (Map(gates.MULTIPLY, (mask, z)), rest)) for z in operands
             ]
         if tuple(operands) != node.operands:
-            made[node] = (
-                node.following(operands, made)
-                if isinstance(node, Named)
-                else node.rebuilt(operands)
-            )
+            made[node] = build.following(node, operands, made)
     return [made.get(root, root) for root in roots]
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nacc
+from nacc.backend.kernel import compile_values
 from nacc.ir.verify import verify
 from nacc.language import stored
 from nacc.program.fingerprint import fingerprint
@@ -49,3 +50,26 @@ def test_a_source_that_loads_a_file_is_not_kept(programs, tmp_path):
         circuit = nacc.parse('input x\noutput x + sum(load("y.npy"))', directory=tmp_path)
         assert circuit.compile().value([0]) == number
     assert not list(programs.iterdir())
+
+
+@pytest.mark.usefixtures("programs")
+@pytest.mark.parametrize("state", ["x[0]", "x"], ids=["tables", "loops"])
+def test_a_stored_source_is_planned_once_for_each_kernel(state, monkeypatch):
+    text = f"""data y = arange(60) / 7
+        input x[9] = normal(0, 1)
+        h = {state}
+        for k in range(60) {{ h = abs(0.9 * h - y[k]) + x[k % 9] }}
+        require sum(h) >= 1
+        output sum(h * h)"""
+
+    def answers():
+        circuit = nacc.parse(text)
+        kernels = (circuit.compile(), circuit.with_data(y=np.ones(60)).compile(smoothing=0.5))
+        excess = compile_values(circuit.program, circuit.program.roots[1:])
+        found = [np.hstack(kernel.value_and_grad(circuit.start)) for kernel in kernels]
+        return [each.tolist() for each in (*found, excess.values(circuit.start))]
+
+    first = answers()
+    monkeypatch.setattr("nacc.backend.planning.stored._new_plan", None)
+    assert answers() == first
+    assert first[0] != first[1]

@@ -7,7 +7,7 @@ import hashlib
 import pickle
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeGuard, cast
 
 from nacc.backend.loops.tiling import Processor
 from nacc.backend.planning.plan import KernelPlan, Request, plan_loops
@@ -56,7 +56,7 @@ def _new_plan(
 
 def _nodes(request: Request) -> list[Node]:
     """All that planning may look at."""
-    roots = [*request.roots, *request.differentiated]
+    roots = [node for node in (*request.roots, *request.differentiated) if not _is_number(node)]
     nodes = ordered(roots, stop=_is_opaque)
     arguments = [each for node in nodes if isinstance(node, Named) for each in node.arguments]
     return ordered([*roots, *arguments], stop=_is_opaque) if arguments else nodes
@@ -66,19 +66,28 @@ def _numbers(nodes: list[Node]) -> dict[Node, int]:
     return {node: number for number, node in enumerate(nodes)}
 
 
+def _is_number(node: Node) -> TypeGuard[Constant]:
+    return isinstance(node, Constant) and not node.shape
+
+
+def _name(root: Node, numbers: dict[Node, int]) -> object:
+    """A kernel of other values has a number for its own value, which is no part of the source."""
+    return root.value.tobytes() if _is_number(root) else numbers.get(root)
+
+
 def _by_provenance(program: Program, request: Request) -> object:
     """What names the request without a walk, if it asks only for what a stored source defines."""
     if not program.provenance:
         return None
     digest, numbers = program.provenance.digest, _numbers(list(program.provenance.nodes))
     parts = (request.roots, request.differentiated, program.variables)
-    places = [[numbers.get(node) for node in part] for part in parts]
+    places = [[_name(node, numbers) for node in part] for part in parts]
     return None if any(None in part for part in places) else (digest, places)
 
 
 def _by_structure(program: Program, request: Request, nodes: list[Node]) -> object:
     numbers = _numbers(nodes)
-    roots = [numbers[root] for root in (*request.roots, *request.differentiated)]
+    roots = [_name(root, numbers) for root in (*request.roots, *request.differentiated)]
     return [_description(program, node, numbers) for node in nodes], roots
 
 
