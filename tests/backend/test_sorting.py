@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import nacc
 from nacc.backend.kernel import compile_program, compile_values
 from nacc.backend.loops.tiling import Processor
 from nacc.backend.planning.plan import Request, plan_loops
+from nacc.backend.source.module import numba_module
 from nacc.ir import build
 from nacc.transform.calculus import Pullback, Pushforward
 from tests.backend.test_source import assert_agrees, interpreted
@@ -39,6 +41,18 @@ def ranker():
 def test_the_order_is_stable_whatever_the_values(ranker, name):
     ranks = np.argsort(np.argsort(SAMPLES[name], kind="stable"))
     np.testing.assert_array_equal(ranker.value_and_grad(SAMPLES[name])[1], ranks)
+
+
+def test_numba_compiles_the_routines_and_orders_ties_alike():
+    x = nacc.input("x", 37)
+    program = nacc.Circuit(nacc.cumsum(nacc.sort(sparse.eye_array(37) @ x)).sum()).program
+    exec(numba_module(program).text, module := {})
+    for point in (NORMAL[:37].round(), np.append(NORMAL[:36], np.nan)):
+        found, expected = (
+            module["value_and_grad"](point),
+            compile_program(program).value_and_grad(point),
+        )
+        np.testing.assert_array_equal(np.hstack(found), np.hstack(expected))
 
 
 def test_infinities_are_ordered_and_a_nan_reaches_the_median():

@@ -59,7 +59,6 @@ def test_numba_compiles_every_kind_of_statement():
         "z = concat([x[[4, 0, 4]], A[1]]) * reshape(A.T, 6)\n"
         "smooth = erf(z) + atan2(z, x) + log1p(exp(z)) / sigmoid(sin(z)) + tanh(cos(z))\n"
         "smooth = smooth + gammaln(x) + log_ndtr(z) + x ** 1.5 + asinh(expm1(z))\n"
-        "smooth = smooth + sort(z) + cumsum(concat([x, z, x]))[::3]\n"
         "output max(smooth) + norm(relu(z)) + logsumexp(abs(A @ x[:3])) + sum(min(x, 0.5))"
     )
     exec(numba_module(circuit.program).text, module := {})

@@ -151,7 +151,7 @@ class Body:
         """A routine of the library becomes a function that fills the result."""
         buffer = statement.target.buffer
         self._begin(buffer, None, "np.int64" if isinstance(call, Order) else "")
-        # NumPy's sort has no use for the extremes.
+        # A merge sort has no use for the extremes.
         operands = statement.reads()[: 1 if isinstance(call, Order) else None]
         names = [self._names[access.buffer] for access in (*operands, statement.target)]
         self._say(f"{call.routine}({', '.join([*names, *map(str, call.numbers)])})")

@@ -119,13 +119,31 @@ def running_sums(
 
 
 def sorting_order(values: np.ndarray, order: np.ndarray, lines: int, length: int) -> None:
-    """The flat positions that sort each row. A NaN takes every place, and so reaches all."""
+    """The flat positions that sort each row. A NaN takes every place, and so reaches all.
+
+    This merges runs of doubling length. NumPy's stable sort would take Numba seconds to compile.
+    """
+    flat, ranked, spare = values.reshape(-1), np.empty(length, np.int64), np.empty(length, np.int64)
     for line in range(lines):
-        row = values.reshape(lines, length)[line]
-        ranked = np.argsort(row, kind="mergesort")
-        is_undefined = math.isnan(row[ranked[-1]])
+        run, undefined = 1, -1
         for at in range(length):
-            order[line, at] = line * length + ranked[-1 if is_undefined else at]
+            ranked[at] = line * length + at
+            undefined = ranked[at] if math.isnan(flat[ranked[at]]) else undefined
+        while run < length:
+            for first in range(0, length, 2 * run):
+                middle, stop = min(first + run, length), min(first + 2 * run, length)
+                left, right = first, middle
+                for at in range(first, stop):
+                    takes_right = left == middle
+                    if right < stop and not takes_right:
+                        takes_right = flat[ranked[right]] < flat[ranked[left]]
+                    if takes_right:
+                        spare[at], right = ranked[right], right + 1
+                    else:
+                        spare[at], left = ranked[left], left + 1
+            ranked, spare, run = spare, ranked, 2 * run
+        for at in range(length):
+            order[line, at] = ranked[at] if undefined < 0 else undefined
 
 
 def sparse_product(
