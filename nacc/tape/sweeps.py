@@ -14,8 +14,6 @@ from nacc.rigorous.rounding import LARGEST, TINY, UNIT
 
 # The value of an OUTSIDE slot is set by the caller.
 LINEAR, PRODUCT, SQUARE, MAXIMUM, OUTSIDE = range(5)
-# In place of a column, for a slot that is never given one.
-WHOLE = -2
 
 
 @entry
@@ -140,45 +138,3 @@ def enclose_reverse(table: Any, least: Any, most: Any, lower: Any, upper: Any, l
                 lower[to], lost[to, 0] = _add(lower[to], lost[to, 0], _least(a, b, low, high))
                 top, lost[to, 1] = _add(-upper[to], lost[to, 1], _least(a, b, -high, -low))
                 upper[to] = -top
-
-
-@entry
-def compose(table: Any, weights: Any, radii: Any, plan: Any, rows: Any, counts: Any) -> int:
-    """Writes each needed slot's derivative as a sparse row, and gives the number of columns.
-
-    A slot that has a column stands for itself wherever it is read. One below `limited` whose row is
-    longer than `longest` gets a new column, unless it is WHOLE. If there are `radii` of the
-    weights, `errors` are proven radii of the entries. Gives -1 if the rows do not fit.
-    """
-    _, starts, sources = table
-    needed, columns, places = plan
-    ends, indices, entries, errors = rows
-    width, longest, limited = counts
-    used = 0
-    for slot in range(len(needed)):
-        first = used
-        for edge in range(starts[slot], starts[slot + 1] if needed[slot] else 0):
-            source, weight = sources[edge], weights[edge]
-            is_column = columns[source] >= 0
-            begin, end = (0, 1) if is_column else (ends[source], ends[source + 1])
-            if used + end - begin > len(indices):
-                return -1
-            for at in range(begin, end):
-                column = columns[source] if is_column else indices[at]
-                entry = 1.0 if is_column else entries[at]
-                place = places[column]
-                if place < first:
-                    place = places[column] = used
-                    indices[place], entries[place] = column, 0.0
-                    used += 1
-                entries[place] += weight * entry
-                if len(radii):
-                    error = 0.0 if is_column else errors[at]
-                    error = (abs(weight) + radii[edge]) * error + radii[edge] * abs(entry)
-                    error += UNIT * (abs(weight * entry) + abs(entries[place])) + TINY
-                    errors[place] = (errors[place] + error) * (1 + 16 * UNIT)
-        ends[slot + 1] = used
-        if used - first > longest and slot < limited and columns[slot] != WHOLE:
-            columns[slot] = width
-            width += 1
-    return int(width)

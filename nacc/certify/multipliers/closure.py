@@ -50,8 +50,7 @@ def row_jacobian(
 ) -> Any:
     """The rows and their errors. One that reads a slot of over `longest` entries is left empty."""
     jacobian = Jacobian(tape.table, plus, minus, columns, longest)
-    middle, radius = centred(slopes)
-    if not jacobian.compute(middle, radius):
+    if not jacobian.enclose(slopes):
         return None
     matrix, errors = jacobian.rows(), jacobian.errors()
     if jacobian.kept.size:

@@ -36,7 +36,7 @@ def prove_quadratic(tape: Tape, adjoints: Interval, x: Array) -> Quadratic | Non
     factors = np.concatenate([part.operands[:, at] for at in (0, -1) for part in parts])
     free = np.flatnonzero(tape.lower < tape.upper)
     jacobian = Jacobian(tape.table, factors, np.full(len(factors), tape.zero), free, NO_LIMIT)
-    if not slots.size or not jacobian.compute(tape.weights, 0 * tape.weights):
+    if not slots.size or not jacobian.enclose(Interval(tape.weights, tape.weights)):
         return None
     rows, errors, count = jacobian.rows(), jacobian.errors(), len(slots)
     lengths = np.diff(rows.indptr).astype(float)

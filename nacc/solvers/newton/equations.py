@@ -69,11 +69,9 @@ class Equations:
         self.jacobian = Jacobian(model.table, model.plus, model.minus, model.unknowns, longest)
         if longest < NO_LIMIT and model.condensed < model.count:  # An equality fills nothing.
             self.jacobian.keep_whole(slice(model.condensed, model.count))
-        kinds = model.table.kinds[self.jacobian.needed[: model.tape.size]]
-        # Only the constants 1 and 0 and the fixed variables are computed outside and have no edges.
-        has_edges = np.diff(model.table.starts)[self.jacobian.needed[: model.tape.size]] > 0
-        self.is_constant = not ((kinds != sweeps.LINEAR) & has_edges).any()
-        return self.jacobian.compute(point.slopes)
+        fits = self.jacobian.compute(point.slopes)
+        self.is_constant = self.jacobian.is_constant
+        return fits
 
     def measure(self, point: Point, step: Array | float = 0.0) -> bool:
         """Finds the natural sizes of the rows and the unknowns, which never shrink.

@@ -252,7 +252,9 @@ def _add_products(rows: Any, terms: Any, upper: Any) -> None:
             for a in range(starts[left], starts[left + 1]):
                 if columns[a] <= column:
                     low, high = np.intp(tops[column]), np.intp(tops[np.intp(column) + 1]) - 1
-                    while low < high:
+                    # No entry lies farther from the diagonal than it would in a full column.
+                    low = max(low, high - (np.intp(column) - np.intp(columns[a])))
+                    while low < high and places[low] != columns[a]:
                         middle = (low + high) // 2
                         if places[middle] < columns[a]:
                             low = middle + 1
