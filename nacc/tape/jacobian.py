@@ -37,7 +37,10 @@ class Jacobian:
     ) -> None:
         self._size, self.count = len(table.kinds), len(plus)
         self._unknowns, self._longest = unknowns, longest
-        self._graph = (*table, *(np.ascontiguousarray(each, np.intp) for each in (plus, minus)))
+        self._graph: Any = (
+            *table,
+            *(np.ascontiguousarray(each, np.intp) for each in (plus, minus)),
+        )
         self._columns = np.full(self._size + self.count, _NONE, np.int32)
         self._columns[unknowns] = np.arange(len(unknowns))
         self._uses = np.full(len(self._columns), _UNUSED, np.int8)
@@ -193,7 +196,11 @@ def _compose(graph: Any, weights: Any, plan: Any, rows: Any, counts: Any) -> int
         first = used
         first_edge, last_edge = _edges(graph, slot) if uses[slot] else (0, 0)
         for edge in range(first_edge, last_edge):
-            source, low, high = _source(graph, slot, edge), _weight(least, edge), _weight(most, edge)
+            source, low, high = (
+                _source(graph, slot, edge),
+                _weight(least, edge),
+                _weight(most, edge),
+            )
             weight = low if low == high else low / 2 + high / 2
             radius = max(high - weight, weight - low)  # Its rounding is in the last factor below.
             is_column = columns[source] >= 0

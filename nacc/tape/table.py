@@ -42,6 +42,8 @@ class Family(NamedTuple):
         return self.rule in ("max", "norm")
 
     def where(self, chosen: Any) -> Family:
+        if isinstance(chosen, np.ndarray) and chosen.dtype == bool and chosen.all():
+            return self
         return Family(self.rule, self.slots[chosen], self.edges[chosen], self.operands[chosen])
 
 

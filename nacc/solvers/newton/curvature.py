@@ -21,7 +21,7 @@ class Curvature:
     def __init__(self, family: Family, zero: int) -> None:
         self.family = family
         self.plus: Indices = family.operands.ravel()
-        self.minus = np.full(len(self.plus), zero)
+        self.minus = np.broadcast_to(zero, self.plus.shape)
         self.left: Indices = np.arange(len(self.plus))
         self.right = self.left
         self.elements = self.left // family.edges.shape[1]

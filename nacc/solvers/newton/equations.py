@@ -10,7 +10,6 @@ from nacc.ir.node import Array
 from nacc.solvers.newton.model import Model, Point
 from nacc.solvers.newton.scaling import natural_sizes
 from nacc.solvers.newton.systems import DENSE_GAIN, DenseSystem, SparseSystem
-from nacc.tape import sweeps
 from nacc.tape.jacobian import NO_LIMIT, Jacobian
 
 # A slot that reads more unknowns than this is kept as one of them.

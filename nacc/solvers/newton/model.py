@@ -54,10 +54,11 @@ class Model:
         self.count = 0
         self.pairs: list[tuple[Family, Indices]] = []
         self.epigraphs: list[tuple[Family, Indices]] = []
-        kinks = [family for family in tape.families if family.is_kink]
-        costs = signs.constant_adjoints() if kinks else signs.adjoints
-        for family in kinks:
-            if family.rule == "max":
+        is_conic = False
+        if kinks := [family for family in tape.families if family.is_kink]:
+            costs = signs.constant_adjoints()
+            is_conic = allows_cones and self._is_conic(costs)
+            for family in (each for each in kinks if each.rule == "max"):
                 self._add_maxima(family, costs.upper)
         self.unknowns = np.concatenate([self.free, *(each.slots for each, _ in self.epigraphs)])
         self._add_box()
@@ -65,7 +66,7 @@ class Model:
         self.owners, self.sides, self.costs = map(np.concatenate, zip(*self._slacks, strict=True))
         self.shares = 1 / np.bincount(self.owners, minlength=self.count)[self.owners]
         self.offsets = np.concatenate([offsets for *_, offsets in self._rows])
-        self._add_curvatures(costs.upper if allows_cones and self._is_conic(costs) else None)
+        self._add_curvatures(costs.upper if is_conic else None)
         del self._rows, self._slacks
         none = np.zeros(0, np.intp)
         softened = np.concatenate([none, *(part.family.slots for part, _ in self.soft_maxima)])
@@ -140,10 +141,8 @@ class Model:
         )
 
     def _add_curvatures(self, cone_costs: Array | None) -> None:
-        tape, adjoints = self.tape, self.signs.adjoints
-        has_widths = self.signs.has_mixed_kinks or any(
-            each.rule == "norm" for each in tape.families
-        )
+        tape, signs = self.tape, self.signs
+        has_widths = signs.has_mixed_kinks or any(each.rule == "norm" for each in tape.families)
         self.widths = np.full(tape.size * has_widths, _NO_WIDTH)
         self.curvatures: list[Curvature] = []
         self.norms: list[tuple[Norm, slice]] = []
@@ -152,8 +151,7 @@ class Model:
         self.squares: list[tuple[Curvature, slice]] = []
         lefts, rights, first = [np.arange(self.condensed)], [np.arange(self.condensed)], self.count
         for whole in tape.families:
-            is_read = (adjoints.lower[whole.slots] < 0) | (adjoints.upper[whole.slots] > 0)
-            family = whole.where(self.signs.is_mixed(whole) if whole.rule == "max" else is_read)
+            family = whole.where((signs.is_mixed if whole.rule == "max" else signs.is_read)(whole))
             if family.rule == "norm":
                 self.slopes[whole.edges] = 0.0
             if not family.slots.size:

@@ -17,19 +17,22 @@ class Signs:
     def __init__(self, tape: Tape, weight: float = 1.0) -> None:
         self.tape, self.weight = tape, weight
         self._multipliers = Interval(np.where(tape.is_equality, -np.inf, 0.0), np.inf)
-        self.adjoints = tape.adjoints(
-            tape.slopes(tape.ranges), tape.seeds(weight, self._multipliers)
-        )
+        seeds = tape.seeds(weight, self._multipliers)
+        lower, upper = tape.adjoints(tape.slopes(tape.ranges), seeds)
+        # Whether a rise of each slot may lower the Lagrangian, and whether it may raise it.
+        self._may_gain, self._may_cost = ~(lower >= 0), ~(upper <= 0)
+
+    def is_read(self, family: Family) -> Mask:
+        """Where the slot counts at all."""
+        return np.asarray(self._may_gain[family.slots] | self._may_cost[family.slots])
 
     def is_rising(self, family: Family) -> Mask:
         """Where the problem only loses as the slot rises, so that a bound above may stand in."""
-        lower, upper = taken(self.adjoints, family.slots)
-        return np.asarray((lower >= 0) & (upper > 0))
+        return np.asarray(self._may_cost[family.slots] & ~self._may_gain[family.slots])
 
     def is_mixed(self, family: Family) -> Mask:
         """Where a rise of the slot may count either way."""
-        lower, upper = taken(self.adjoints, family.slots)
-        return np.asarray((lower < 0) & (upper > 0))
+        return np.asarray(self._may_cost[family.slots] & self._may_gain[family.slots])
 
     def constant_adjoints(self) -> Interval:
         """Finite for the slots that reach only the objective, and that linearly."""
@@ -66,8 +69,8 @@ class Signs:
         return prove_quadratic(tape, adjoints, np.clip(0.0, tape.lower, tape.upper)) is not None
 
     def _is_convex(self, family: Family) -> Mask:
-        lower, upper = taken(self.adjoints, family.slots)
+        may_gain, may_cost = self._may_gain[family.slots], self._may_cost[family.slots]
         bends = 0 if family.rule == "product" else 1
         if isinstance(family.rule, Curve):
             bends = family.rule.bends(taken(self.tape.ranges, family.operands))
-        return np.asarray(((lower >= 0) | (bends < 0)) & ((upper <= 0) | (bends > 0)))
+        return np.asarray((~may_gain | (bends < 0)) & (~may_cost | (bends > 0)))
