@@ -17,6 +17,8 @@ MOST_WORK = 1e11
 _HEAVY_WORK, _WIDE = 2e7, 30
 # They do this many operations in the time of one of QDLDL's, or more.
 _FRONTAL_GAIN = 4
+# But each entry of an update that they pass on costs this many.
+_UPDATE_COST = 2.5
 # A mesh's factor may take this many times less than its envelope. Ordering a worse one is slow.
 _ENVELOPE_EXCESS = 30
 # Up to this work, finding an envelope takes longer than the factor.
@@ -81,7 +83,12 @@ def plan(upper: Any, envelope: float | None = None) -> LDL:
 
     if not (tree := eliminate(upper)):
         return Simplicial(np.inf)
-    return Multifrontal(upper, tree, np.square(tree.heights, dtype=float).sum() / _FRONTAL_GAIN)
+    works = np.square(tree.heights, dtype=float)
+    # A run of nested columns passes on one update, which is as large as its last column's square.
+    is_last = np.append(np.diff(tree.heights) != -1, True)
+    if _UPDATE_COST * works[is_last].sum() > works.sum():
+        return Simplicial(float(works.sum()))
+    return Multifrontal(upper, tree, float(works.sum()) / _FRONTAL_GAIN)
 
 
 def with_diagonal(matrix: Any) -> Any:

@@ -10,6 +10,7 @@ from nacc.rigorous.intervals import point
 from nacc.rigorous.sparse import exceeds
 from nacc.solvers.newton import smooth
 from nacc.solvers.newton.model import Model
+from nacc.solvers.newton.schur import IterativeSchur
 from nacc.solvers.newton.signs import Signs
 from nacc.tape.building import make_tape
 
@@ -105,3 +106,14 @@ def test_rounds_that_skip_a_reach_are_no_cumulative_sum():
     tape = make_tape(nacc.Circuit(rounds(nacc.input("x", 32), nacc.concat)).program)
     value = tape.enclose(point(np.ones(32))).upper[tape.objective]
     assert value == pytest.approx(rounds(np.ones(32), np.concatenate))
+
+
+def test_conjugate_gradients_solve_the_complement():
+    draws = np.random.default_rng(0)
+    border = sparse.random_array((80, 30), density=0.1, rng=draws)
+    pivots, corner = (sparse.diags_array(draws.uniform(1, 2, size)) for size in border.shape)
+    whole = sparse.block_array([[pivots, border], [border.T, -corner]])
+    upper, right = sparse.triu(whole, format="csc"), draws.normal(size=110)
+    solver = IterativeSchur(upper, 80, 0)
+    assert solver.factor(upper)
+    assert whole @ solver.solve(right) == pytest.approx(right, abs=1e-4)

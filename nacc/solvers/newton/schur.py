@@ -75,13 +75,18 @@ class IterativeSchur(Schur):
         places = sparse.csr_array(
             (np.arange(rows.nnz), rows.indices, rows.indptr), rows.shape
         ).tocsc()
+        # Columns of one length go together, so that the processor predicts where each ends.
+        self._order = np.argsort(np.diff(places.indptr), kind="stable")
+        places = places[:, self._order]
         self._places = places.data
         self._pattern = places.indptr.astype(np.uint32), places.indices.astype(np.uint32)
 
     def _prepare(self) -> bool:
         """The complement is scaled to a unit diagonal."""
         starts, rows = self._pattern
-        entries = self.rows.data[self._places] * np.repeat(self.pivots**-0.5, np.diff(starts))
+        entries = self.rows.data[self._places] * np.repeat(
+            self.pivots[self._order] ** -0.5, np.diff(starts)
+        )
         count = len(self.corner)
         self._scales = (np.bincount(rows, np.square(entries), count) - self.corner) ** -0.5
         entries *= self._scales[rows]
