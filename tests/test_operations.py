@@ -15,7 +15,7 @@ from nacc.bounds.recursive.constants import recursive_constants
 from nacc.bounds.relaxation.flatten import flatten
 from nacc.certify import check_certificate
 from nacc.certify.budget import ExactBudget
-from nacc.certify.exact.tape import Tape
+from nacc.certify.exact.tape import ExactTape
 from nacc.certify.floats.circuit import Subcircuit
 from nacc.frontend.expression import Expression, elementwise
 from nacc.frontend.library import FUNCTIONS
@@ -108,7 +108,7 @@ def checker(circuit, x, value, gradient):
 def exact_checker(circuit, x, value, gradient):
     program = circuit.program
     part = Subcircuit(program, program.output, program.fixed_values([program.output]))
-    slopes = Tape(part, x, ExactBudget()).gradient()
+    slopes = ExactTape(part, x, ExactBudget()).gradient()
     np.testing.assert_allclose(
         [float(slopes.get(at, 0)) for at in range(x.size)], gradient, 1e-13, 1e-15
     )

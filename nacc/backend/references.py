@@ -52,7 +52,7 @@ register_model(_Reference)(models.OpaqueModel)
 
 
 @infer_getattr
-class _Fields(templates.AttributeTemplate):  # type: ignore[misc]
+class _ReferenceFields(templates.AttributeTemplate):  # type: ignore[misc]
     key = _Reference
 
     def generic_resolve(self, reference: _Reference, name: str) -> Any:

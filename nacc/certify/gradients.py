@@ -23,7 +23,7 @@ from nacc.rigorous.intervals import Interval
 from nacc.rigorous.rounding import inflate, relative_error
 
 if TYPE_CHECKING:
-    from nacc.certify.exact.tape import Tape
+    from nacc.certify.exact.tape import ExactTape
 
 # Evaluating a whole point exactly can clear a kink that looks real from nearby, as in
 # abs(x) - abs(x). That is rare, so it is tried only in circuits of at most this much work.
@@ -33,10 +33,12 @@ _MOST_THREADS = 4
 _THREADED_ARRAY = 1 << 13
 
 
-def _new_tape(circuit: Subcircuit, point: Array, budget: ExactBudget) -> Tape:
-    from nacc.certify.exact.tape import Tape  # Importing flint is slow, and few checks need it.
+def _new_tape(circuit: Subcircuit, point: Array, budget: ExactBudget) -> ExactTape:
+    from nacc.certify.exact.tape import (
+        ExactTape,
+    )  # Importing flint is slow, and few checks need it.
 
-    return Tape(circuit, point, budget)
+    return ExactTape(circuit, point, budget)
 
 
 def mean_gradient(

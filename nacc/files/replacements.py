@@ -14,7 +14,7 @@ from nacc.errors import NaccError
 from nacc.files.tables.formats import open_table
 from nacc.files.tables.frames import frame_table
 from nacc.files.tables.rows import remote_rows
-from nacc.files.tables.table import Table
+from nacc.files.tables.table import DataTable
 from nacc.files.text import check_known, local_path
 from nacc.frontend import declare
 from nacc.frontend.expression import Expression
@@ -26,7 +26,7 @@ from nacc.streaming.remote import RemoteData
 from nacc.streaming.workers import Workers
 
 # A file that is yet to be opened, or a data frame.
-Source = Path | Table
+Source = Path | DataTable
 
 
 def absolute(path: Path) -> Path:
@@ -39,14 +39,14 @@ def as_source(value: Any) -> Source | None:
         return local_path(value)
     if is_sparse(value):  # One of its formats is a dictionary.
         return None
-    return value if isinstance(value, Table) else frame_table(value)
+    return value if isinstance(value, DataTable) else frame_table(value)
 
 
-def opened(source: Source, selection: Selection) -> Table:
+def opened(source: Source, selection: Selection) -> DataTable:
     return open_table(source, selection) if isinstance(source, Path) else source
 
 
-def table_data(name: str, table: Table, origin: Origin, workers: Workers | None) -> Expression:
+def table_data(name: str, table: DataTable, origin: Origin, workers: Workers | None) -> Expression:
     """The columns that `origin` selects. With `workers`, long binary files are left to them."""
     selection = origin.selection
     node: Data
@@ -109,7 +109,7 @@ def read_replacements(
     sources = {name: each for name, value in replacements.items() if (each := as_source(value))}
     files = {name: {origin.file} for name, origin in origins.items() if origin.file}
     replaced, arrays = redirects(sources, files), {}
-    tables: dict[tuple[Source, bool | None], Table] = {}
+    tables: dict[tuple[Source, bool | None], DataTable] = {}
     for name, node in program.data.items():
         origin, source = origins.get(name, Origin(None, Selection())), sources.get(name)
         if needed is not None and name not in needed:
@@ -131,7 +131,7 @@ def read_replacements(
     return arrays, origins
 
 
-def _matched(table: Table, origin: Origin, shape: Shape, *, is_named: bool) -> Selection:
+def _matched(table: DataTable, origin: Origin, shape: Shape, *, is_named: bool) -> Selection:
     if origin.names and table.names:
         return origin.selection.by_names(origin.names)
     # A table may hold just the columns that were chosen from the original.
@@ -142,7 +142,7 @@ def _matched(table: Table, origin: Origin, shape: Shape, *, is_named: bool) -> S
 
 
 def _refuse_left_behind(
-    name: str, columns: tuple[str, ...], program: Program, tables: Iterable[Table]
+    name: str, columns: tuple[str, ...], program: Program, tables: Iterable[DataTable]
 ) -> None:
     """Nothing shows whether two frames in memory were parts of one, so their names must."""
     others = {

@@ -17,7 +17,7 @@ from nacc.files.replacements import (
     table_data,
 )
 from nacc.files.tables.formats import is_loadable
-from nacc.files.tables.table import Table
+from nacc.files.tables.table import DataTable
 from nacc.files.text import local_path
 from nacc.frontend import declare, functions
 from nacc.frontend.expression import Expression, as_expression
@@ -50,7 +50,7 @@ class Loader:
         self._sources = {
             name: each for name, given in replacements.items() if (each := as_source(given))
         }
-        self._tables: dict[tuple[Source, bool | None], Table] = {}
+        self._tables: dict[tuple[Source, bool | None], DataTable] = {}
         self._constants: dict[Origin, Expression] = {}
         self._files: list[Path] = []
         self._derived: set[Node] = set()
@@ -137,7 +137,7 @@ class Loader:
         except NaccError:
             return None
 
-    def _table(self, source: Source, selection: Selection) -> Table:
+    def _table(self, source: Source, selection: Selection) -> DataTable:
         if (key := (source, selection.header)) not in self._tables:
             self._tables[key] = opened(source, selection)
             self._files += [absolute(source)] if isinstance(source, Path) else []

@@ -43,7 +43,7 @@ def stored_program(text: str, name: str, seed: int, read: Callable[[], Program])
     if not program.files and FEWEST_NODES <= next_serial() - first <= MOST_NODES:
         nodes = (*program.roots, *program.further, *program.variables)
         program = replace(program, provenance=Provenance(key + _release().hex(), nodes))
-        if len(stored := _Writer().dumps(program)) <= LARGEST_BYTES:
+        if len(stored := _ProgramPickler().dumps(program)) <= LARGEST_BYTES:
             cache.write(key, _release() + stored, cache.PROGRAMS)
     return program
 
@@ -57,7 +57,7 @@ def _attributes(kind: type) -> list[str]:
     return [name for name in slots if name != "__weakref__"]
 
 
-class _Writer(pickle.Pickler):
+class _ProgramPickler(pickle.Pickler):
     """Pickles the program, and then the attributes of each group of one class."""
 
     def __init__(self) -> None:

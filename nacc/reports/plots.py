@@ -27,7 +27,7 @@ class Series(NamedTuple):
     hints: Sequence[str] = ()
 
 
-class Curve(NamedTuple):
+class Polyline(NamedTuple):
     name: str
     style: str
     points: list[tuple[float, float, str]]
@@ -38,7 +38,7 @@ class Plot(NamedTuple):
     x_label: str
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    curves: list[Curve]
+    curves: list[Polyline]
 
 
 def line_plot(
@@ -59,7 +59,7 @@ def line_plot(
         across = _pixels(x[kept], x_ticks, LEFT, RIGHT)
         down = _pixels(values[kept], y_ticks, BOTTOM, TOP)
         described = [hints[at] if hints else "" for at in kept]
-        curves.append(Curve(name, style, list(zip(across, down, described, strict=True))))
+        curves.append(Polyline(name, style, list(zip(across, down, described, strict=True))))
     y_texts = [_power_of_ten(int(t)) if logarithmic else nearest(t, 12) for t in y_ticks]
     return Plot(
         title,

@@ -18,7 +18,7 @@ from nacc.program.program import Program, Region
 from nacc.solvers.contract import Monitor, Options, Solution, Status
 from nacc.solvers.deterministic import minimize_program
 from nacc.solvers.ledger import Ledger
-from nacc.solvers.penalties import ConstraintEvaluator, Sample
+from nacc.solvers.penalties import ConstraintEvaluator, PenaltySample
 
 MOST_ROUNDS, MOST_TRIMS = 100, 4
 # Rounds leave some of the budget, so that one which is cut short can still be made feasible.
@@ -167,10 +167,10 @@ class _PenaltyRounds:
         is_light = self._is_light(sample)
         return self._raise_weights(violated, self._shortfall(sample), is_light=is_light)
 
-    def _slopes(self, sample: Sample) -> tuple[float, Array]:
+    def _slopes(self, sample: PenaltySample) -> tuple[float, Array]:
         return self.evaluator.slopes(sample.x, max(self.delta, ROUNDING * math.hypot(*sample.x)))
 
-    def _is_light(self, sample: Sample) -> bool:
+    def _is_light(self, sample: PenaltySample) -> bool:
         """While the objective can still pull against a constraint, its failing shows nothing."""
         objective_slope, slopes = self._slopes(sample)
         failing = (sample.violations > self.options.feasibility) & (slopes > 0)
@@ -187,7 +187,7 @@ class _PenaltyRounds:
             self.weights = self.weights * np.where(violated, FIRST_RAISE, 1) * 2 ** (self.cuts - 1)
         return "budget" if self.cuts > MOST_CUTS else None
 
-    def _shortfall(self, sample: Sample) -> float:
+    def _shortfall(self, sample: PenaltySample) -> float:
         """The sum of the violations, each in units of x."""
         return sample.penalty(1 / self.scales)
 
@@ -277,7 +277,7 @@ class _PenaltyRounds:
         )
         return self.ledger.close(checked, time.perf_counter() - began)
 
-    def _uncertified(self, last: Solution, best: Sample, status: Status) -> Solution:
+    def _uncertified(self, last: Solution, best: PenaltySample, status: Status) -> Solution:
         if best.violation > self.options.feasibility:
             status = "infeasible" if status in ("stalled", "unbounded") else status
             message = (

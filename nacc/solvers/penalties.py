@@ -18,7 +18,7 @@ from nacc.solvers.proven import element_name
 PROBES = 16
 
 
-class Sample(NamedTuple):
+class PenaltySample(NamedTuple):
     x: Array
     objective: float
     violations: Array
@@ -44,10 +44,12 @@ class ConstraintEvaluator:
         self._owners = np.repeat(np.arange(len(excesses)), [node.size for node in excesses])
         self._equal = np.array([each.equality for each in program.constraints])[self._owners]
 
-    def sample(self, x: Array) -> Sample:
+    def sample(self, x: Array) -> PenaltySample:
         values = self._kernel.values(x)
         violations = np.where(self._equal, np.abs(values[1:]), np.maximum(values[1:], 0.0))
-        return Sample(x, float(values[0]), np.where(np.isnan(violations), np.inf, violations))
+        return PenaltySample(
+            x, float(values[0]), np.where(np.isnan(violations), np.inf, violations)
+        )
 
     def probes(self, x: Array, distance: float) -> list[Array]:
         """Points of the box at about that distance from x, always in the same directions."""
@@ -82,7 +84,7 @@ class ConstraintEvaluator:
             touched |= signs >= 0
         return np.abs(total) / float(solution.weights.sum()), touched
 
-    def worst(self, sample: Sample) -> str:
+    def worst(self, sample: PenaltySample) -> str:
         """Names the constraint that fails by most, and by how much."""
         name = element_name(self._program, int(np.argmax(sample.violations)))
         return f"{name} fails by {sample.violation:.3g}"

@@ -41,7 +41,7 @@ _KINDS: dict[Rule | None, int] = {
 _SIGNS = {gates.ADD: (1.0, 1.0), gates.SUBTRACT: (1.0, -1.0), gates.NEGATE: (-1.0,)}
 
 
-class Step(NamedTuple):
+class TapeStep(NamedTuple):
     """How a node is made: by a nonlinear `rule`, or else linearly. `level` counts stages."""
 
     node: Node
@@ -66,7 +66,7 @@ def _name(rule: Rule | None) -> str:
 @paused_collection()
 def make_tape(program: Program, most_edges: float = MOST_EDGES) -> Tape | None:
     """None if it would be too large. Data that are small enough are gathered, wherever they lie."""
-    builder = _Builder(program)
+    builder = _TapeBuilder(program)
     steps = builder.steps()
     if sum(edge_count(step.node) for step in steps) > most_edges:
         return None
@@ -83,7 +83,7 @@ def edge_count(node: Node) -> int:
     return sum(each.size for each in node.operands) if isinstance(node, Map | Reduce) else 0
 
 
-class _Builder:
+class _TapeBuilder:
     def __init__(self, program: Program) -> None:
         self.program, self.one = program, program.dimension
         self.size = self.one + 2
@@ -100,14 +100,14 @@ class _Builder:
         self.counts: list[Any] = [np.zeros(self.size, np.intp)]
         self.sources: list[Indices] = [np.zeros(0, np.intp)]
         self.weights: list[Array] = [np.zeros(0)]
-        self.families: list[tuple[Step, Family]] = []
+        self.families: list[tuple[TapeStep, Family]] = []
         self.places: list[tuple[int, Place | None]] = [(0, None)]
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[TapeStep]:
         """Depth first from the roots, so that their order depends on the function alone."""
         steps = []
         levels: dict[Node, int] = {}
-        pending: list[tuple[Node, Place | None, Step | None]] = [
+        pending: list[tuple[Node, Place | None, TapeStep | None]] = [
             (root, root.place, None) for root in reversed(self.program.roots)
         ]
         while pending:
@@ -122,28 +122,28 @@ class _Builder:
                 pending += [(each, step.place, None) for each in reversed(step.operands)]
         return steps
 
-    def _step(self, node: Node, place: Place | None) -> Step:
+    def _step(self, node: Node, place: Place | None) -> TapeStep:
         equal = forms.rewritten(node, self.value)
         if not equal and node in self.suspects:
             equal = convex_form(node, self.value)
         if equal:
             self.aliases[node] = equal
-            return Step(node, (equal,), None, place)
+            return TapeStep(node, (equal,), None, place)
         if terms := summed(node):
             self.chains[node] = terms
-            return Step(node, (terms,), None, place)
+            return TapeStep(node, (terms,), None, place)
         if node.is_linear:
-            return Step(node, node.operands, None, place)
+            return TapeStep(node, node.operands, None, place)
         if isinstance(node, Reduce):
-            return Step(node, node.operands, node.name, place)  # type: ignore[arg-type]
+            return TapeStep(node, node.operands, node.name, place)  # type: ignore[arg-type]
         if node.kind == "kink":
-            return Step(node, tuple(forms.branches(node)), "max", place)
+            return TapeStep(node, tuple(forms.branches(node)), "max", place)
         if isinstance(node, Map) and node.kind == "smooth":
             fixed = tuple(not each.varies for each in node.operands)
-            return Step(node, node.operands, curve(node.gate, fixed), place)
+            return TapeStep(node, node.operands, curve(node.gate, fixed), place)
         left, right = node.operands
         is_same = left is right and (not isinstance(node, Contract) or len({*node.labels[:2]}) == 1)
-        return Step(node, node.operands, "square" if is_same else "product", place)
+        return TapeStep(node, node.operands, "square" if is_same else "product", place)
 
     def load(self, nodes: list[Node]) -> None:
         missing = [node for node in dict.fromkeys(nodes) if node not in self.values]
@@ -166,7 +166,7 @@ class _Builder:
             ).reshape(node.shape)
         return self.slots[node]
 
-    def write(self, step: Step) -> None:
+    def write(self, step: TapeStep) -> None:
         node = step.node
         if node in self.aliases:
             made = self.read(self.aliases[node])
@@ -208,7 +208,7 @@ class _Builder:
             weights[:, at] = sign if z.varies else sign * self.value(z).ravel()
         return self._linear(sources, weights)
 
-    def _contraction(self, step: Step, node: Contract) -> AnyArray:
+    def _contraction(self, step: TapeStep, node: Contract) -> AnyArray:
         labels, shape = (
             node.product_labels,
             (node.size, math.prod(node.work_shape[len(node.shape) :])),
@@ -234,7 +234,7 @@ class _Builder:
             return self._append(sweeps.LINEAR, np.full(count, width), sources, weights)
         return self._append(sweeps.LINEAR, kept.sum(1), sources[kept], weights[kept])
 
-    def _nonlinear(self, step: Step, sources: AnyArray) -> AnyArray:
+    def _nonlinear(self, step: TapeStep, sources: AnyArray) -> AnyArray:
         assert step.rule
         sources = sources[:, :1] if step.rule == "square" else sources
         count, width = sources.shape

@@ -56,7 +56,7 @@ class Along(NamedTuple):
     axis: int | None = None
 
 
-class Term(NamedTuple):
+class Summand(NamedTuple):
     """A scalar, and the fixed scalars that multiply it."""
 
     part: Along
@@ -89,7 +89,7 @@ class RowTerms:
     Make one with `row_terms`.
     """
 
-    def __init__(self, program: Program, terms: list[Term], length: int) -> None:
+    def __init__(self, program: Program, terms: list[Summand], length: int) -> None:
         self.program, self.length = program, length
         self.terms = [self._by_rows(term) for term in terms]
         self.excesses = [self._aligned(each, each.shape) for each in program.roots[1:]]
@@ -105,7 +105,7 @@ class RowTerms:
         self._block_rows = max(1, _BLOCK_EDGES * length // max(self.edges, _BLOCK_EDGES))
         self._values: Values | None = None
 
-    def _by_rows(self, term: Term) -> Term:
+    def _by_rows(self, term: Summand) -> Summand:
         node = term.part.node
         # Fewer rows lower a maximum or a norm, and so the objective only if that counts up.
         is_rising = _reduction(node) in ("max", "norm") and _counts_up(self.program, term)
@@ -153,7 +153,7 @@ class RowTerms:
         """The program with these rows alone, with `more` added and each norm times its share."""
         made, shares = self.copy(block), iter(shares)
         terms = [
-            Term(term.part, (build.constant(next(shares, 1.0)), *term.factors))
+            Summand(term.part, (build.constant(next(shares, 1.0)), *term.factors))
             if term.is_norm
             else term
             for term in self.terms
@@ -240,7 +240,7 @@ def _reduction(node: Node) -> str | None:
     return node.name if isinstance(node, Reduce) else None
 
 
-def _as_norm(program: Program, term: Term) -> Term:
+def _as_norm(program: Program, term: Summand) -> Summand:
     """A root mean square as a norm, whose factor is rounded down. Any other term as it is."""
     node, factors = term.part.node, term.factors
     if not (is_gate(node, gates.SQRT) and _counts_up(program, term)):
@@ -249,26 +249,26 @@ def _as_norm(program: Program, term: Term) -> Term:
     while root and is_gate(root, TIMES_ROOT):
         root, square = root.operands
         factors = (*factors, build.constant(deflate(np.sqrt(program.values([square])[0]))))
-    return Term(Along(root), factors) if root else term
+    return Summand(Along(root), factors) if root else term
 
 
-def _counts_up(program: Program, term: Term) -> bool:
+def _counts_up(program: Program, term: Summand) -> bool:
     return bool(np.sign(program.values(term.factors)).prod() > 0)
 
 
-def _terms(output: Node) -> list[Term]:
-    terms: list[Term] = []
-    pending = [Term(Along(output), ())]
+def _terms(output: Node) -> list[Summand]:
+    terms: list[Summand] = []
+    pending = [Summand(Along(output), ())]
     while pending:
         (node, _), factors = term = pending.pop()
         opened = summands(node) if node.varies and len(terms) + len(pending) < _MOST_TERMS else []
-        pending += [Term(Along(part), (*factors, by) if by else factors) for part, by in opened]
+        pending += [Summand(Along(part), (*factors, by) if by else factors) for part, by in opened]
         terms += [] if opened else [term]
     return terms
 
 
 def _total(
-    terms: list[Term], made: dict[Along, Node], fixed: Callable[[Node], Node] = lambda node: node
+    terms: list[Summand], made: dict[Along, Node], fixed: Callable[[Node], Node] = lambda node: node
 ) -> Node:
     """Factors apply one by one, since their product would be rounded."""
     total: Node = build.constant(0.0)

@@ -65,7 +65,7 @@ class Scatter(Node):
         super().__init__((rows, positions), shape)
 
 
-class Call(Node):
+class LibraryCall(Node):
     """What a `routine` of the kernels' library makes of whole arrays and a few `numbers`.
 
     Its `lines` need nothing from each other, and are cut into `parts` that threads can share. The
@@ -87,7 +87,7 @@ class Call(Node):
         return self.cost * self.size
 
 
-class Scan(Call):
+class Scan(LibraryCall):
     """Cumulative sums along an axis, from its start if `step` is 1, and from its end if -1."""
 
     __slots__ = ("axis", "step")
@@ -99,7 +99,7 @@ class Scan(Call):
         self.axis, self.step = axis, step
 
 
-class Order(Call):
+class Order(LibraryCall):
     """The flat positions that sort each row of a matrix, given the rows' `extremes`.
 
     Equal elements keep their order.
@@ -116,7 +116,7 @@ class Order(Call):
         self.varies = False  # It is constant wherever it has a derivative.
 
 
-class SparseProduct(Call):
+class SparseProduct(LibraryCall):
     """A vector times a fixed matrix: the values, rows and columns of its entries, row by row."""
 
     __slots__ = ()
@@ -130,7 +130,7 @@ class SparseProduct(Call):
         return self.cost * self.operands[1].size
 
 
-class Tournament(Call):
+class Tournament(LibraryCall):
     """The work of a soft maximum: each element's share, and then the value."""
 
     __slots__ = ()

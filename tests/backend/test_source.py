@@ -16,7 +16,7 @@ import nacc
 from nacc.backend.kernel import compile_program
 from nacc.backend.llvm.arithmetic import EMITTERS
 from nacc.backend.source import functions
-from nacc.backend.source.expressions import Text, applied
+from nacc.backend.source.expressions import Code, applied
 from nacc.backend.source.module import numba_module
 from nacc.cli import run
 from tests.oracles.random_circuits import random_point, random_program
@@ -49,7 +49,7 @@ def test_random_circuits_agree_with_their_kernels(seed):
 
 @pytest.mark.parametrize("gate", EMITTERS, ids=str)
 def test_every_gate_of_the_kernels_has_a_spelling(gate):
-    tree = ast.parse(applied(gate, [Text("z")] * gate.arity).text)
+    tree = ast.parse(applied(gate, [Code("z")] * gate.arity).text)
     assert "z" in {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
@@ -75,7 +75,7 @@ def test_numba_compiles_every_kind_of_statement():
 def test_a_gates_function_is_accurate_far_and_near(gate):
     positive = np.geomspace(1e-9, 700, 60)
     z = positive if gate.domain or "gamma" in gate.name else np.append(-positive, positive)
-    text, names = applied(gate, [Text("z")]).text, {**vars(functions), "np": np}
+    text, names = applied(gate, [Code("z")]).text, {**vars(functions), "np": np}
     values = [eval(text, names, {"z": each}) for each in z.tolist()]
     np.testing.assert_allclose(values, gate.evaluate(z), rtol=1e-12, atol=1e-300)
 

@@ -10,7 +10,7 @@ import pytest
 from nacc.certify import check_certificate, enclose_value, pieces
 from nacc.certify.budget import ExactBudget
 from nacc.certify.exact.decisions import float_ends
-from nacc.certify.exact.tape import Tape
+from nacc.certify.exact.tape import ExactTape
 from nacc.certify.floats import packing
 from nacc.certify.floats.circuit import Subcircuit
 from nacc.certify.gradients import mean_gradient
@@ -75,7 +75,7 @@ def test_smooth_gates_agree_across_the_tiers_and_with_the_reference(seed):
     program = random_program(seed, smooth=True, longest=5)
     x = program.region.start
     circuit = Subcircuit(program, program.output, program.fixed_values([program.output]))
-    slopes = Tape(circuit, x, ExactBudget()).gradient()
+    slopes = ExactTape(circuit, x, ExactBudget()).gradient()
     precise = [float_ends(slopes[at]).upper if at in slopes else 0.0 for at in range(x.size)]
     value, gradient = reference.value_and_grad(program, x)
     assert precise == pytest.approx(gradient, rel=1e-9, abs=1e-11)

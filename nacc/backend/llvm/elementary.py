@@ -4,9 +4,11 @@ They use only IEEE operations, so that unlike a platform's own they give the sam
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nacc.backend.llvm.builder import DOUBLE, WORD, Register, Value, float_bits
+from nacc.ops import gates
+from nacc.ops.gates import Gate
 
 # Adding this rounds to a whole number, which then stands in the low bits.
 _ROUNDER = 1.5 * 2.0**52
@@ -293,3 +295,25 @@ def hazard(z: Value) -> Value:
     is_low = z < 0.0
     density = z.like(1.0).where(is_low, decay) * (1 / math.sqrt(math.tau))
     return density / factor.where(is_low, 1.0 - decay * factor)
+
+
+EMITTERS: dict[Gate, Callable[..., Value]] = {
+    gates.EXP: exp,
+    gates.LOG: log,
+    gates.TANH: tanh,
+    gates.SIGMOID: sigmoid,
+    gates.SIN: sin,
+    gates.COS: cos,
+    gates.LOG1P: log1p,
+    gates.ERF: erf,
+    gates.ATAN2: atan2,
+    gates.POWER: power,
+    gates.EXPM1: expm1,
+    gates.ASINH: asinh,
+    gates.GAMMALN: gammaln,
+    gates.DIGAMMA: digamma,
+    gates.TRIGAMMA: trigamma,
+    gates.LOG_NDTR: log_ndtr,
+    gates.NDTR: ndtr,
+    gates.HAZARD: hazard,
+}

@@ -22,7 +22,7 @@ from nacc.ir.node import Gather, Map, Node, Reduce, Shape, View, ordered
 from nacc.ir.strides import Affine, dense_strides, injective, substitute, unflatten
 from nacc.ops import gates
 from nacc.ops.dispatch import Rules
-from nacc.transform.algebra import Argument, Assemble, Call, Part, Scatter, Uniform, Winner
+from nacc.transform.algebra import Argument, Assemble, LibraryCall, Part, Scatter, Uniform, Winner
 
 LARGEST_STATEMENT = 96
 # Computing a cheap expression of the inputs again beats a round trip through memory.
@@ -168,7 +168,7 @@ class _Fusion:
             self._start(statement, array)
         elif isinstance(node, Assemble):
             self._store_parts(node, buffer)
-        elif isinstance(node, Call):
+        elif isinstance(node, LibraryCall):
             buffer.size += node.room
             self.roots.append((LoopStatement((), Access(buffer, _dense(())), call=node), node))
             for operand in node.operands:

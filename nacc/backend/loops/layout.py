@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nacc.backend.loops.schedule import Stage
 from nacc.backend.loops.statements import Access, Base, Buffer, LoopStatement
 from nacc.ir.strides import injective
-from nacc.transform.algebra import Argument, Call
+from nacc.transform.algebra import Argument, LibraryCall
 
 LINE = 8  # Doubles in a cache line.
 # Multiples of three lines fit the best tiles, and odd ones spread a block over all cache sets.
@@ -201,7 +201,9 @@ def _in_one_cache(stage: Stage) -> int:
     return sum(
         each.size
         for each in buffers
-        if isinstance(each.node, Call) and each.node.parts == 1 and each.size <= PRIVATE_CACHE
+        if isinstance(each.node, LibraryCall)
+        and each.node.parts == 1
+        and each.size <= PRIVATE_CACHE
     )
 
 

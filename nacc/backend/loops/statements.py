@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from nacc.ir.node import Node, Shape
 from nacc.ir.strides import Affine, unflatten
 from nacc.ops.gates import Gate
-from nacc.transform.algebra import Argument, Call
+from nacc.transform.algebra import Argument, LibraryCall
 
 Span = tuple[int, int]
 Window = tuple[Span, ...]  # A stretch of each axis of a statement.
@@ -99,7 +99,7 @@ class LoopStatement:
     clears: bool = False
     terms: list[Term] = field(default_factory=list)
     lane: int | None = None
-    call: Call | None = None
+    call: LibraryCall | None = None
 
     @property
     def rows(self) -> int:

@@ -44,7 +44,7 @@ class Operand(NamedTuple):
     is_direct: bool = False
 
 
-class Step(NamedTuple):
+class PatternStep(NamedTuple):
     """Memory holds its value only if it `is_kept`, and part of its adjoint only if it `is_owed`."""
 
     gate: Gate
@@ -55,15 +55,15 @@ class Step(NamedTuple):
     is_owed: bool = True
 
 
-class Run(NamedTuple):
-    pattern: tuple[Step, ...]
+class Repetition(NamedTuple):
+    pattern: tuple[PatternStep, ...]
     start: int
     stop: int
 
 
 def runs(
     table: GateList, ranks: AnyArray, depths: AnyArray, readers: AnyArray, slopes: int
-) -> list[Run]:
+) -> list[Repetition]:
     """They cover all gates but the leaves, in order.
 
     The table's operands are places in itself. The gradient is by its first `slopes` leaves.
@@ -76,21 +76,21 @@ def runs(
         is_first[start:stop] = False
         is_first[start] = is_first[stop : stop + 1] = True
     starts = np.flatnonzero(is_first).tolist()
-    patterns: dict[int, tuple[Step, ...]] = {
-        code: (Step(gate, (Operand(),) * gate.arity),) for code, gate in enumerate(KINDS)
+    patterns: dict[int, tuple[PatternStep, ...]] = {
+        code: (PatternStep(gate, (Operand(),) * gate.arity),) for code, gate in enumerate(KINDS)
     }
     for rank in np.unique(ranks[ranks >= len(KINDS)]).tolist():
         patterns[rank] = _pair(table, np.flatnonzero(ranks == rank))
     return [
-        periodic.get(start) or Run(patterns[ranks[start]], start, stop)
+        periodic.get(start) or Repetition(patterns[ranks[start]], start, stop)
         for start, stop in zip(starts, [*starts[1:], count], strict=False)
     ]
 
 
-def _with_direct(run: Run, table: GateList, is_private: AnyArray) -> Run:
+def _with_direct(run: Repetition, table: GateList, is_private: AnyArray) -> Repetition:
     repeats = (run.stop - run.start) // len(run.pattern)
 
-    def marked(step: Step, firsts: AnyArray) -> Iterator[Operand]:
+    def marked(step: PatternStep, firsts: AnyArray) -> Iterator[Operand]:
         for operand, first in zip(step.operands, firsts, strict=False):
             is_own = operand.stride == 1 and is_private[first : first + repeats].sum() == repeats
             yield operand._replace(is_direct=bool(is_own) and step.gate.kind != "internal")
@@ -101,7 +101,7 @@ def _with_direct(run: Run, table: GateList, is_private: AnyArray) -> Run:
     )
 
 
-def direct_stretches(listed: list[Run], table: GateList) -> list[tuple[int, int]]:
+def direct_stretches(listed: list[Repetition], table: GateList) -> list[tuple[int, int]]:
     """The variables that these runs read directly."""
     return [
         (first := int(table.operands[start + at, side]), first + (stop - start) // len(pattern))
@@ -112,7 +112,7 @@ def direct_stretches(listed: list[Run], table: GateList) -> list[tuple[int, int]
     ]
 
 
-def _pair(table: GateList, members: AnyArray) -> tuple[Step, ...]:
+def _pair(table: GateList, members: AnyArray) -> tuple[PatternStep, ...]:
     """The pattern of all the pairs of one kind, whose members alternate."""
     steps = []
     for places, is_outer in ((members[::2], False), (members[1::2], True)):
@@ -121,11 +121,11 @@ def _pair(table: GateList, members: AnyArray) -> tuple[Step, ...]:
         operands = tuple(Operand(int(near)) for near in is_near[: gate.arity])
         scales, shifts = table.affine[places].T
         affine = _numbers(scales, 1.0), _numbers(shifts, -0.0)
-        steps.append(Step(gate, operands, *affine, is_outer, is_outer))
+        steps.append(PatternStep(gate, operands, *affine, is_outer, is_outer))
     return tuple(steps)
 
 
-def _periodic_runs(table: GateList, readers: AnyArray, is_single: AnyArray) -> Iterator[Run]:
+def _periodic_runs(table: GateList, readers: AnyArray, is_single: AnyArray) -> Iterator[Repetition]:
     codes = table.codes
     distances = np.arange(len(codes))[:, None] - table.operands
     distances[(distances > _FARTHEST) | (codes[table.operands.clip(0)] == LEAF)] = 0
@@ -149,7 +149,7 @@ def _periodic_runs(table: GateList, readers: AnyArray, is_single: AnyArray) -> I
             is_free[first:end] = False
             run = GateList(*(column[start:stop] for column in table))
             near = np.roll(near, first - start, axis=0)
-            yield Run(tuple(_steps(run, near.tolist(), readers[start:stop])), start, stop)
+            yield Repetition(tuple(_steps(run, near.tolist(), readers[start:stop])), start, stop)
 
 
 def _best_cut(distances: AnyArray, is_product: AnyArray) -> int:
@@ -166,7 +166,7 @@ def _best_cut(distances: AnyArray, is_product: AnyArray) -> int:
     return min(places.tolist(), key=cost)
 
 
-def _steps(run: GateList, distances: list[list[int]], readers: AnyArray) -> Iterator[Step]:
+def _steps(run: GateList, distances: list[list[int]], readers: AnyArray) -> Iterator[PatternStep]:
     period = len(distances)
     kinds = [KINDS[code] for code in run.codes[:period]]
     sources = [
@@ -183,7 +183,7 @@ def _steps(run: GateList, distances: list[list[int]], readers: AnyArray) -> Iter
         is_owed = bool((readers[at::period] != near_readers[at]).any())
         is_kept = is_owed or at in carried or gate.cost > _COSTLIEST_RECOMPUTED
         affine = _numbers(scales, 1.0), _numbers(shifts, -0.0)
-        yield Step(gate, tuple(operands), *affine, is_kept, is_owed)
+        yield PatternStep(gate, tuple(operands), *affine, is_kept, is_owed)
 
 
 def _numbers(numbers: AnyArray, idle: float) -> Numbers:

@@ -14,7 +14,7 @@ from nacc.backend.llvm.routine import new_routine
 from nacc.backend.loops.layout import LINE
 from nacc.backend.loops.statements import WIDTH_SLOT, Base
 from nacc.backend.planning.gate_list import LINK, PASS, TOP
-from nacc.backend.planning.runs import Numbers, Step
+from nacc.backend.planning.runs import Numbers, PatternStep
 from nacc.ir.node import Map, Node
 from nacc.ops import gates
 from nacc.ops.gates import Gate
@@ -54,7 +54,7 @@ class _Share(NamedTuple):
     late: bool = False
 
 
-class _Instance(NamedTuple):
+class _Occurrence(NamedTuple):
     """A step in one repeat: its gate on its operands, their slots, and its scale."""
 
     gate: Node
@@ -62,7 +62,7 @@ class _Instance(NamedTuple):
     scale: Node
 
 
-def emit_run(name: str, pattern: Sequence[Step], *, soft: bool, backward: bool) -> Function:
+def emit_run(name: str, pattern: Sequence[PatternStep], *, soft: bool, backward: bool) -> Function:
     run = _Routine(name, pattern, soft=soft)
     if pattern[0].gate is LINK:
         (run.chain_backward if backward else run.chain_forward)()
@@ -74,7 +74,7 @@ def emit_run(name: str, pattern: Sequence[Step], *, soft: bool, backward: bool) 
 class _Routine:
     """Its arguments are the first slot, the repeats, and where the table and the adjoints lie."""
 
-    def __init__(self, name: str, pattern: Sequence[Step], *, soft: bool) -> None:
+    def __init__(self, name: str, pattern: Sequence[PatternStep], *, soft: bool) -> None:
         self.function, self._pattern = new_routine(name), pattern
         arguments, bases, _ = self.function.parameters
         self._first, self._repeats, offset, distance = (arguments.at(at).load() for at in range(4))
@@ -188,7 +188,7 @@ class _Routine:
         with self.function.count(self._first, self._stop) as slot:
             self._pass_back(self._listed(slot, 1), share)
 
-    def _instance(self, at: int, repeat: Value, values: dict[int, Node]) -> _Instance:
+    def _instance(self, at: int, repeat: Value, values: dict[int, Node]) -> _Occurrence:
         """Adds the step's value to those before it."""
         step, slot = self._pattern[at], self._first + repeat * len(self._pattern) + at
         reads, operands = [], []
@@ -217,9 +217,9 @@ class _Routine:
         value = self._sum(value, shift) if step.shift else value
         # The backward pass sees a kept product only rounded, so no sum may fuse with it.
         values[at] = self._alias(value) if step.is_kept else value
-        return _Instance(gate, reads, scale)
+        return _Occurrence(gate, reads, scale)
 
-    def _recall(self, repeat: Value) -> list[_Instance]:
+    def _recall(self, repeat: Value) -> list[_Occurrence]:
         """The steps of a repeat, from the values that the forward pass has kept."""
         first = self._first + repeat * len(self._pattern)
         values = {at: self._held(self._values, first + at) for at in self._carried}
@@ -285,7 +285,7 @@ class _Routine:
         return self._known[node]
 
 
-def _cycles(pattern: Sequence[Step]) -> list[set[int]]:
+def _cycles(pattern: Sequence[PatternStep]) -> list[set[int]]:
     """For each step, those that both depend on it and feed it, over the repeats."""
     period = len(pattern)
     feeding = [

@@ -16,7 +16,7 @@ from nacc.backend.loops.statements import VALUE_SLOT, Base
 from nacc.backend.planning.gate_list import LEAF, Collector, GateList, unlink_deep_chains
 from nacc.backend.planning.pairs import paired
 from nacc.backend.planning.plan import KernelPlan, Request, RoutineCall
-from nacc.backend.planning.runs import NEAR_PERIODS, Run, Step, direct_stretches, runs
+from nacc.backend.planning.runs import NEAR_PERIODS, PatternStep, Repetition, direct_stretches, runs
 from nacc.backend.planning.table_routines import ENTRY_WORDS, emit_run
 from nacc.ir.build import constant_value
 from nacc.ir.node import Contract, Gather, Map, Node
@@ -137,7 +137,7 @@ def plan_tables(program: Program, request: Request) -> KernelPlan:
     )
 
 
-def _in_registers(listed_runs: Iterable[Run]) -> list[tuple[int, int]]:
+def _in_registers(listed_runs: Iterable[Repetition]) -> list[tuple[int, int]]:
     """The stretches of gates whose adjoints never reach memory."""
     return [
         (start, stop - NEAR_PERIODS * len(pattern))
@@ -152,7 +152,7 @@ def _gaps(stretches: Iterable[tuple[int, int]], length: int) -> list[tuple[int, 
     return [(start, stop - start) for start, stop in batched(ends, 2, strict=True)]
 
 
-def _names(patterns: Iterable[tuple[Step, ...]]) -> dict[tuple[Step, ...], str]:
+def _names(patterns: Iterable[tuple[PatternStep, ...]]) -> dict[tuple[PatternStep, ...], str]:
     """Circuits with the same patterns get the same module, whose code is then in the cache."""
     ranked = sorted(dict.fromkeys(patterns), key=repr)
     return {pattern: f"{pattern[0].gate.name}{at}" for at, pattern in enumerate(ranked)}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from nacc.backend.loops.statements import Access, Apply, Buffer, LoopStatement
 from nacc.backend.source import expressions
-from nacc.backend.source.expressions import Text
+from nacc.backend.source.expressions import Code
 from nacc.backend.source.names import Lines, Namespace
 from nacc.backend.source.variant import Variant
 from nacc.errors import Place
@@ -13,7 +13,7 @@ from nacc.ir.node import Node, Shape, Variable, viewed
 from nacc.ir.strides import Affine, unflatten
 from nacc.ops.dispatch import MissingRuleError
 from nacc.program.program import Program
-from nacc.transform.algebra import Argument, Call, Order
+from nacc.transform.algebra import Argument, LibraryCall, Order
 
 # The names that a body has a use of its own for.
 LOCALS = ("point", "width", "gradient", "result", "total")
@@ -147,7 +147,7 @@ class Body:
         if has_total:
             self._say(f"{target} = total", len(kept))
 
-    def _call(self, statement: LoopStatement, call: Call) -> None:
+    def _call(self, statement: LoopStatement, call: LibraryCall) -> None:
         """A routine of the library becomes a function that fills the result."""
         buffer = statement.target.buffer
         self._begin(buffer, None, "np.int64" if isinstance(call, Order) else "")
@@ -172,10 +172,10 @@ class Body:
             self._say(f"{name} = np.full({size}, {fill})")
 
     def _expression(self, statement: LoopStatement, counters: list[str]) -> str:
-        texts: list[Text] = []
+        texts: list[Code] = []
         for term in statement.terms:
             if isinstance(term, Access):
-                texts.append(Text(self._element(term, statement.lengths, counters)))
+                texts.append(Code(self._element(term, statement.lengths, counters)))
             elif isinstance(term, Apply):
                 texts.append(expressions.applied(term.gate, [texts[at] for at in term.operands]))
             elif isinstance(term, float):

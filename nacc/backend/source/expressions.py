@@ -22,7 +22,7 @@ _OPERATORS = {
 _CALLS = {gates.ABS: "abs", gates.ERF: "math.erf", gates.ROOT: "np.sqrt"}
 
 
-class Text(NamedTuple):
+class Code(NamedTuple):
     """An expression, and how tightly its outermost operator binds."""
 
     text: str
@@ -32,25 +32,25 @@ class Text(NamedTuple):
         return self.text if self.binding >= binding else f"({self.text})"
 
 
-def number(value: float) -> Text:
+def number(value: float) -> Code:
     text = repr(value)
     if not math.isfinite(value):
         text = text.replace("inf", "np.inf").replace("nan", "np.nan")
-    return Text(text, _SIGNED if text.startswith("-") else _ATOM)
+    return Code(text, _SIGNED if text.startswith("-") else _ATOM)
 
 
-def applied(gate: Gate, operands: Sequence[Text]) -> Text:
+def applied(gate: Gate, operands: Sequence[Code]) -> Code:
     """Brackets keep the order of operations, and with it the rounding."""
     first, last = operands[0], operands[-1]
     if (binding := _OPERATORS.get(gate)) is not None:
-        return Text(f"{first.within(binding)} {gate.symbol} {last.within(binding + 1)}", binding)
+        return Code(f"{first.within(binding)} {gate.symbol} {last.within(binding + 1)}", binding)
     if gate is gates.NEGATE:
-        return Text(f"-{first.within(_ATOM)}", _SIGNED)
+        return Code(f"-{first.within(_ATOM)}", _SIGNED)
     if gate is gates.HOLD:
         return first
     if gate in gates.COMPARISONS:
-        return Text(f"(1.0 if {first.text} {gate.symbol} {last.text} else 0.0)")
-    return Text(f"{_function(gate)}({', '.join(operand.text for operand in operands)})")
+        return Code(f"(1.0 if {first.text} {gate.symbol} {last.text} else 0.0)")
+    return Code(f"{_function(gate)}({', '.join(operand.text for operand in operands)})")
 
 
 def _function(gate: Gate) -> str:

@@ -93,7 +93,7 @@ with np.load(Path(__file__).with_name({file!a})) as _stored:
 """
 
 
-class Module(NamedTuple):
+class EmittedModule(NamedTuple):
     """`arrays` belong in the .npz file that the text names, if there are any."""
 
     text: str
@@ -102,7 +102,9 @@ class Module(NamedTuple):
 
 @ieee_mode()
 @paused_collection()
-def numba_module(program: Program, array_file: str | None = None, smoothing: float = 0.0) -> Module:
+def numba_module(
+    program: Program, array_file: str | None = None, smoothing: float = 0.0
+) -> EmittedModule:
     """With no `array_file`, the text holds all arrays. `smoothing` is the functions' default."""
     source = Lines()
     names = authors_names(program, source)
@@ -126,7 +128,7 @@ def numba_module(program: Program, array_file: str | None = None, smoothing: flo
         least=float(np.finfo(float).tiny),
         smoothing=float(smoothing),
     )
-    return Module(text, stored)
+    return EmittedModule(text, stored)
 
 
 def _gate_functions(variants: list[Variant]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from flint import arb
 
 from nacc.certify.budget import ExactBudget
-from nacc.certify.exact.tape import Tape, exactly
+from nacc.certify.exact.tape import ExactTape, exactly
 from nacc.certify.floats.circuit import Subcircuit
 from nacc.certify.geometry import Faces
 from nacc.ir.node import Array
@@ -27,7 +27,7 @@ def float_ends(ball: Any) -> Interval:
 
 
 def value_at(circuit: Subcircuit, point: Array, budget: ExactBudget) -> Interval:
-    return float_ends(Tape(circuit, point, budget).value())
+    return float_ends(ExactTape(circuit, point, budget).value())
 
 
 def residual_norm(
@@ -39,7 +39,7 @@ def residual_norm(
     with exactly():
         for point, weight in zip(points[weights > 0], weights[weights > 0].tolist(), strict=True):
             total += weight
-            for coordinate, slope in Tape(circuit, point, budget).gradient().items():
+            for coordinate, slope in ExactTape(circuit, point, budget).gradient().items():
                 sums[coordinate] = sums.get(coordinate, zero) + slope * weight
         for coordinate, component in sums.items():
             if faces.lower[coordinate]:

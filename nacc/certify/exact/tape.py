@@ -52,7 +52,7 @@ class Term:
         return self.constant and self.value.is_zero()
 
 
-class Tape:
+class ExactTape:
     """Raises UndecidedError outside a gate's domain, and when the budget is spent."""
 
     def __init__(self, circuit: Subcircuit, point: Array, budget: ExactBudget) -> None:

@@ -10,7 +10,7 @@ from nacc.certify.multipliers.closure import Closure, closures
 from nacc.certify.multipliers.expansion import Expansion, total
 from nacc.certify.multipliers.flat import pinned
 from nacc.certify.multipliers.quadratic import Quadratic, is_in_form, prove_quadratic
-from nacc.certify.multipliers.remainders import Remainder, Rows, remainder
+from nacc.certify.multipliers.remainders import LoadedRows, Remainder, remainder
 from nacc.certify.refusal import UndecidedError
 from nacc.rigorous.intervals import Interval, outward
 from nacc.rigorous.rounding import inflate, round_down
@@ -110,7 +110,7 @@ class _Proof:
         least = total([least, self.quadratic.cost if self.quadratic else 0.0])
         return GlobalBound(float(round_down(value - least)), None, shift)
 
-    def rows(self, budget: float) -> Rows:
+    def rows(self, budget: float) -> LoadedRows:
         expansion, tape = self.expansion, self.expansion.tape
         is_free = tape.is_equality & tape.is_affine[tape.constraints]
         room = np.where(is_free, np.inf, np.abs(expansion.multipliers))
@@ -119,14 +119,14 @@ class _Proof:
         )
         slots = np.append(tape.constraints, np.arange(len(self.curvatures)))
         margins = np.append(margins, 4 * np.sqrt(self.curvatures) * np.sqrt(budget))
-        parts = [Rows(slots, np.full(len(slots), tape.zero), margins)]
+        parts = [LoadedRows(slots, np.full(len(slots), tape.zero), margins)]
         parts += [term.rows(budget) for term in self.terms]
-        rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        rows = LoadedRows(*map(np.concatenate, zip(*parts, strict=True)))
         if self.quadratic:  # It was proven for the adjoints as they are.
             rows.margins[~(tape.is_affine[rows.plus] & tape.is_affine[rows.minus])] = 0.0
         return rows
 
-    def _cost(self, rows: Rows, closure: Closure) -> float:
+    def _cost(self, rows: LoadedRows, closure: Closure) -> float:
         """Checks that each row can carry its load, and adds up what that costs."""
         expansion, tape = self.expansion, self.expansion.tape
         sizes = [len(tape.constraints), len(self.curvatures)]
@@ -145,7 +145,7 @@ class _Proof:
             costs.append(total(bound.costs, 6) if bound.is_convex.all() else math.inf)
         return total(costs)
 
-    def _adjoints(self, rows: Rows, closure: Closure) -> Interval:
+    def _adjoints(self, rows: LoadedRows, closure: Closure) -> Interval:
         """A load on a row changes the adjoint of each nonlinear slot under it."""
         expansion, tape = self.expansion, self.expansion.tape
         slots, loads = np.append(rows.plus, rows.minus), np.tile(closure.loads, 2)

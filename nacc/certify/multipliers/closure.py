@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from nacc.certify.multipliers.expansion import Expansion, total
-from nacc.certify.multipliers.remainders import Rows
+from nacc.certify.multipliers.remainders import LoadedRows
 from nacc.ir.node import Array
 from nacc.rigorous.intervals import Interval, add, centred, point
 from nacc.rigorous.rounding import TINY, UNIT, deflate, inflate
@@ -34,10 +34,10 @@ class Closure(NamedTuple):
     gradient: Interval
 
 
-def closures(expansion: Expansion, rows: Rows, budget: float) -> Iterator[Closure]:
+def closures(expansion: Expansion, rows: LoadedRows, budget: float) -> Iterator[Closure]:
     """The cheaper proof first."""
     usable = np.flatnonzero((rows.margins > 0) & (rows.margins < np.inf))
-    chosen = Rows(rows.plus[usable], rows.minus[usable], rows.margins[usable])
+    chosen = LoadedRows(rows.plus[usable], rows.minus[usable], rows.margins[usable])
     for found in (_one_by_one, _together):
         if closure := found(expansion, chosen, budget):
             loads = np.zeros(len(rows.margins))
@@ -65,7 +65,7 @@ def row_jacobian(
     return matrix, errors
 
 
-def _one_by_one(expansion: Expansion, rows: Rows, budget: float) -> Closure | None:
+def _one_by_one(expansion: Expansion, rows: LoadedRows, budget: float) -> Closure | None:
     """Each variable that the box would not hold cheaply is held by a row that reads it alone."""
     tape, gradient = expansion.tape, expansion.gradient
     costs = expansion.box_costs(gradient)
@@ -90,7 +90,7 @@ def _one_by_one(expansion: Expansion, rows: Rows, budget: float) -> Closure | No
     return Closure(loads, Interval(*(np.where(is_held, 0.0, end) for end in gradient)))
 
 
-def _together(expansion: Expansion, rows: Rows, budget: float) -> Closure | None:
+def _together(expansion: Expansion, rows: LoadedRows, budget: float) -> Closure | None:
     """Shows that some z with |z| <= _SHARE solves (margins * rows)' z = gradient."""
     tape, gradient = expansion.tape, expansion.gradient
     free = np.flatnonzero(tape.lower < tape.upper)

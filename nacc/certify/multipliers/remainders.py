@@ -1,6 +1,6 @@
 """Bounds each nonlinear slot's term, a (Dv - s . Du), from below. See docs/certificates.md.
 
-A term may also have to carry a change of its slopes: a load times the change of one of its `Rows`.
+A term may also have to carry a change of its slopes: a load times the change of one of its rows.
 The costs here are sums and products of nonnegative numbers, which `total` rounds up.
 """
 
@@ -16,7 +16,7 @@ from nacc.tape.curves import Curve
 from nacc.tape.table import Family, Indices, Mask, taken
 
 
-class Rows(NamedTuple):
+class LoadedRows(NamedTuple):
     """Differences of slots, and the load that each can carry at a cost near the budget."""
 
     plus: Indices
@@ -46,13 +46,13 @@ class Remainder:
         self.ones = np.ones(family.edges.shape[1])
         self.minus = np.full(family.edges.shape, expansion.tape.zero)
 
-    def rows(self, budget: float) -> Rows:
+    def rows(self, budget: float) -> LoadedRows:
         margins = np.fmax(self._margins(budget), 0.0)
         # A load passes on to the terms below, whose adjoints must keep their signs.
         passed = self.adjoint.clearance[:, None] * self.slopes.clearance
         is_affine = self.expansion.tape.is_affine[self.family.operands]
         margins = np.where(is_affine, margins, np.minimum(margins, passed))
-        return Rows(self.family.operands.ravel(), self.minus.ravel(), margins.ravel())
+        return LoadedRows(self.family.operands.ravel(), self.minus.ravel(), margins.ravel())
 
     def bound(self, adjoints: Interval, ranges: Interval, loads: Array | None = None) -> Bound:
         adjoint, region = taken(adjoints, self.family.slots), taken(ranges, self.family.operands)
@@ -86,7 +86,7 @@ class Remainder:
         return 0.0, inflate(-adjoint.lower[:, None])
 
 
-class Product(Remainder):
+class ProductRemainder(Remainder):
     def _is_convex(self, adjoint: Interval, region: Interval) -> Any:
         return np.zeros(len(self.family.slots), bool)
 
@@ -98,7 +98,7 @@ class Product(Remainder):
         return 0.0, inflate(adjoint.magnitude[:, None] * ratio / 2, 4)
 
 
-class Square(Remainder):
+class SquareRemainder(Remainder):
     def _margins(self, budget: float) -> Any:
         return 4 * np.sqrt(self.adjoint.lower[:, None]) * np.sqrt(budget)
 
@@ -106,7 +106,7 @@ class Square(Remainder):
         return inflate(loads[:, 0] / np.abs(adjoint.lower)) * loads[:, 0] / 4
 
 
-class Smooth(Remainder):
+class SmoothRemainder(Remainder):
     def __init__(self, expansion: Expansion, family: Family) -> None:
         super().__init__(expansion, family)
         assert isinstance(family.rule, Curve)
@@ -165,7 +165,7 @@ class Shares(Remainder):
         return moved, held, (moved <= held).all(1)
 
 
-class Maximum(Shares):
+class MaximumRemainder(Shares):
     def _margins(self, budget: float) -> Any:
         return np.minimum(self._room(), budget / self._gaps())
 
@@ -196,7 +196,7 @@ class Maximum(Shares):
         ), 0.0
 
 
-class LogSumExp(Shares):
+class LogSumExpRemainder(Shares):
     def _margins(self, budget: float) -> Any:
         return np.minimum(self._room(), np.sqrt(self._room()) * np.sqrt(budget))
 
@@ -207,7 +207,7 @@ class LogSumExp(Shares):
         return np.where(holds, inflate(terms @ self.ones, len(self.ones) + 1), np.inf)
 
 
-class Norm(Remainder):
+class NormRemainder(Remainder):
     def _margins(self, budget: float) -> Any:
         room = self.adjoint.lower * (1 - norm_up(self.slopes.lower, 1)) / np.sqrt(len(self.ones))
         return (
@@ -237,14 +237,14 @@ class Norm(Remainder):
 
 
 _REMAINDERS = {
-    "max": Maximum,
-    "norm": Norm,
-    "logsumexp": LogSumExp,
-    "square": Square,
-    "product": Product,
+    "max": MaximumRemainder,
+    "norm": NormRemainder,
+    "logsumexp": LogSumExpRemainder,
+    "square": SquareRemainder,
+    "product": ProductRemainder,
 }
 
 
 def remainder(expansion: Expansion, family: Family) -> Remainder:
-    kind = Smooth if isinstance(family.rule, Curve) else _REMAINDERS[family.rule]
+    kind = SmoothRemainder if isinstance(family.rule, Curve) else _REMAINDERS[family.rule]
     return kind(expansion, family)

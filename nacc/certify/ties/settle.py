@@ -21,7 +21,7 @@ from nacc.ops import gates
 from nacc.rigorous import linear
 
 if TYPE_CHECKING:
-    from nacc.certify.exact.tape import Tape
+    from nacc.certify.exact.tape import ExactTape
 
 # Value numbers cost a sort for each node, which pays only in circuits of arrays.
 _MOST_NUMBERED_NODES = 2000
@@ -68,7 +68,7 @@ class Ties:
         for node in filter(is_root, self.pending):
             raise outside_domain(node)
 
-    def settle(self, point: int, tape: Tape) -> None:
+    def settle(self, point: int, tape: ExactTape) -> None:
         """Decides a point's pending doubts exactly, or raises UndecidedError."""
         for node, mask in self.pending.items():
             for element in np.flatnonzero(mask[point]).tolist():

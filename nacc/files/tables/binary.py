@@ -11,7 +11,7 @@ import numpy as np
 
 from nacc import limits
 from nacc.errors import NaccError
-from nacc.files.tables.table import Table
+from nacc.files.tables.table import DataTable
 from nacc.files.text import check_file
 from nacc.ir.arrays import AnyArray
 from nacc.ir.build import check_size, float_array
@@ -48,7 +48,7 @@ def reading(path: Path) -> Iterator[None]:
         ) from None
 
 
-class BinaryTable(Table):
+class BinaryTable(DataTable):
     """Any stretch of its `rows` can be read by itself. It has a stamp for each of its files."""
 
     path: Path

@@ -13,7 +13,7 @@ from nacc import limits
 from nacc.errors import NaccError
 from nacc.files.tables.layout import Row, find_delimiter, find_layout
 from nacc.files.tables.numerals import TRUTHS, CellError, decimal_mark, holds_values, to_numbers
-from nacc.files.tables.table import Table
+from nacc.files.tables.table import DataTable
 from nacc.files.text import read_text
 from nacc.ir.build import check_size
 from nacc.ir.node import Array
@@ -27,7 +27,7 @@ _NOT_DECIMAL_COMMA = re.compile(r"(?m)^(?![-+\u2212]?\d+,\d+(?:[eE][-+]?\d+)?$).
 _COMMA_NUMERAL = re.compile(r"[-+\u2212]?\d+(?:\.\d{3})*(?:,\d+)?(?:[eE][-+]?\d+)?")
 
 
-class DelimitedTable(Table):
+class DelimitedTable(DataTable):
     def __init__(self, path: Path, selection: Selection) -> None:
         self.path = path
         self._text = self._read_text(path)

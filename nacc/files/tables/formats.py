@@ -8,14 +8,14 @@ from nacc.errors import NaccError
 from nacc.files.tables.binary import NumpyTable, ParquetTable
 from nacc.files.tables.delimited import DelimitedTable
 from nacc.files.tables.sparse import SparseTable
-from nacc.files.tables.table import Table
+from nacc.files.tables.table import DataTable
 from nacc.files.tables.workbook import WorkbookTable
 from nacc.files.text import local_path
 from nacc.ir.node import Array
 from nacc.ir.origin import Columns, Selection
 
 _EVERYTHING = Selection()
-_FORMATS: dict[str, Callable[[Path, Selection], Table]] = {
+_FORMATS: dict[str, Callable[[Path, Selection], DataTable]] = {
     ".csv": DelimitedTable,
     ".tsv": DelimitedTable,
     ".txt": DelimitedTable,
@@ -37,7 +37,7 @@ def is_loadable(name: str) -> bool:
     return Path(name).suffix.lower() in _FORMATS
 
 
-def open_table(path: Path, selection: Selection = _EVERYTHING) -> Table:
+def open_table(path: Path, selection: Selection = _EVERYTHING) -> DataTable:
     """The names in the `selection` can show which row is the header."""
     if not is_loadable(path.name):
         raise NaccError(

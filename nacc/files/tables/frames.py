@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from nacc.errors import NaccError
-from nacc.files.tables.table import Table
+from nacc.files.tables.table import DataTable
 from nacc.ir.arrays import AnyArray
 from nacc.ir.build import conversion_advice
 from nacc.ir.node import Array
 
 
-class FrameTable(Table):
+class FrameTable(DataTable):
     """It holds copies, so that later changes to the frame cannot reach a circuit."""
 
     def __init__(self, names: list[str], columns: list[AnyArray]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from nacc.errors import NaccError
 from nacc.files.tables.binary import BinaryTable, Stamp
 from nacc.files.tables.formats import open_table
-from nacc.files.tables.table import Table
+from nacc.files.tables.table import DataTable
 from nacc.ir.build import check_size
 from nacc.ir.evaluate import SHORTEST_BLOCK
 from nacc.ir.node import Array, Shape
@@ -30,7 +30,7 @@ def rows_in_use() -> set[int]:
     return _in_use.copy()
 
 
-def remote_rows(table: Table, selection: Selection, workers: Workers | None) -> FileRows | None:
+def remote_rows(table: DataTable, selection: Selection, workers: Workers | None) -> FileRows | None:
     """The chosen columns, left for the workers to read, unless the driver had better do so."""
     if not (workers and isinstance(table, BinaryTable) and table.rows > SHORTEST_BLOCK):
         return None

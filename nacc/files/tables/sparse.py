@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from nacc.files.tables.binary import reading
-from nacc.files.tables.table import Table
+from nacc.files.tables.table import DataTable
 from nacc.files.text import check_file
 from nacc.frontend.declare import finite_data
 from nacc.ir.origin import Selection
 from nacc.ir.sparse import is_sparse
 
 
-class SparseTable(Table):
+class SparseTable(DataTable):
     """A matrix of its columns stays sparse, and a single column is a dense vector."""
 
     def __init__(self, path: Path, selection: Selection) -> None:

@@ -14,7 +14,7 @@ from nacc.ir.node import Array
 from nacc.ir.origin import Column, Selection
 
 
-class Table(ABC):
+class DataTable(ABC):
     """A column is converted only when it is chosen.
 
     `names` is None for a file with no header. The columns from `width` on, and `row_labels`, are

@@ -10,7 +10,7 @@ from nacc.solvers.deterministic.descents import Descents
 from nacc.solvers.deterministic.goldstein import minimize_goldstein
 from nacc.solvers.deterministic.loops.problem import FINISHED, FULL, ROUNDED, STUCK
 from nacc.solvers.deterministic.run import Run, Stop, diverged, length
-from nacc.solvers.deterministic.search import SLOW, Search
+from nacc.solvers.deterministic.search import SLOW, HullSearch
 
 # Descent leaves this much of a budget for the certificate.
 _DESCENT_SHARE = 0.8
@@ -37,7 +37,7 @@ _FAR = 1e8
 
 def minimize_auto(run: Run) -> None:
     """Returns once it has a certificate, or raises `Stop`."""
-    descents, search = Descents(run), Search(run)
+    descents, search = Descents(run), HullSearch(run)
     with run.within(_DESCENT_SHARE):
         run.is_descending = True
         _descend_from_start(run, descents)
@@ -95,7 +95,7 @@ def _finds_lower_nearby(run: Run, gain: float) -> bool:
     return before - run.best_value > gain
 
 
-def _certify(run: Run, descents: Descents, search: Search) -> None:
+def _certify(run: Run, descents: Descents, search: HullSearch) -> None:
     failures = 0
     for effort in itertools.count(1):
         outcome = search.attempt(effort, hasty=True)
@@ -125,7 +125,7 @@ def _certify(run: Run, descents: Descents, search: Search) -> None:
         run.is_descending |= not has_ended and before - run.best_value > descents.significant_gain
 
 
-def _last_resort(run: Run, search: Search, outcome: int) -> None:
+def _last_resort(run: Run, search: HullSearch, outcome: int) -> None:
     """Where bisections fail on the relu circuit, they are sure to end on the softrelu variant."""
     if outcome == STUCK and run.objective.smooth:
         share = 1.0 if run.has_budget else (run.calls + _PLAIN_CALLS) / run.max_calls

@@ -16,7 +16,7 @@ from nacc.program.program import Program
 from nacc.solvers.contract import Monitor, Options, Solution
 from nacc.solvers.deterministic.auto import descend_only, minimize_auto
 from nacc.solvers.deterministic.goldstein import minimize_goldstein
-from nacc.solvers.deterministic.objective import Objective, Proof
+from nacc.solvers.deterministic.objective import CheckedNorm, Objective
 from nacc.solvers.deterministic.run import Run
 from nacc.solvers.validation import resolved
 
@@ -96,7 +96,7 @@ def _proven_width(program: Program, delta: float, epsilon: float) -> float | Non
 
 def _check(
     program: Program, options: Options, monitor: Monitor, x: Array, points: Array, weights: Array
-) -> Proof:
+) -> CheckedNorm:
     from nacc.certify import check_certificate
 
     assert options.delta is not None
@@ -110,7 +110,7 @@ def _check(
         threads=options.threads,
         interrupt=monitor.interrupt,
     )
-    return Proof(verdict.gradient_norm, verdict.refused, verdict.reason)
+    return CheckedNorm(verdict.gradient_norm, verdict.refused, verdict.reason)
 
 
 def _structure(program: Program, output: Node) -> _Structure:

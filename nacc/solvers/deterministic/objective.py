@@ -9,7 +9,7 @@ from nacc.backend.runtime.oracles import Oracle
 from nacc.ir.node import Array
 
 
-class Proof(NamedTuple):
+class CheckedNorm(NamedTuple):
     """A checker's answer: the norm that it proved, or inf and the points at fault."""
 
     norm: float = math.inf
@@ -33,6 +33,6 @@ class Objective:
     delta: float
     work: float
     smooth: Callable[[], Oracle] | None = None
-    check: Callable[[Array, Array, Array], Proof] | None = None
+    check: Callable[[Array, Array, Array], CheckedNorm] | None = None
     has_products: bool = False
     after_call: Callable[[], None] | None = None

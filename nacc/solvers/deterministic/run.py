@@ -16,11 +16,11 @@ from nacc.solvers.deterministic.loops.problem import (
     DIVERGED,
     HUGE,
     PAUSED,
-    Problem,
+    LoopProblem,
     evaluate_once,
     new_tally,
 )
-from nacc.solvers.deterministic.objective import Objective, Proof
+from nacc.solvers.deterministic.objective import CheckedNorm, Objective
 
 _SECONDS_BETWEEN_PAUSES = 0.05
 _SECONDS_BETWEEN_REPORTS = 0.2
@@ -70,7 +70,7 @@ class Run:
         self.tally.boxed = np.isfinite([objective.lower, objective.upper]).any()
         self.tally.best_value = math.inf
         box = np.array([objective.lower, objective.upper])
-        self.problem = Problem(self.tally, box[0], box[1], start.copy())
+        self.problem = LoopProblem(self.tally, box[0], box[1], start.copy())
         default_calls = int(np.clip(_DEFAULT_WORK / objective.work, *_DEFAULT_CALLS))
         self.max_calls = min(options.max_calls or default_calls, _NO_LIMIT)
         self.time_limit = math.inf if options.time_limit is None else options.time_limit
@@ -191,11 +191,11 @@ class Run:
                     ),
                 )
 
-    def prove(self, x: Array, fun: float, points: Array, weights: Array) -> Proof:
+    def prove(self, x: Array, fun: float, points: Array, weights: Array) -> CheckedNorm:
         """Checks a certificate and keeps it if it is the best. A black box is taken at its word."""
         before = self.seconds
         check = self.objective.check
-        proof = check(x, points, weights) if check else Proof(float(self.estimate.norm))
+        proof = check(x, points, weights) if check else CheckedNorm(float(self.estimate.norm))
         self._checking_seconds += self.seconds - before
         kept = self.certificate
         if proof.norm < math.inf and (not kept or fun < kept.fun or proof.norm < kept.norm):

@@ -7,7 +7,7 @@ from nacc.ir.node import Array
 from nacc.solvers.deterministic.loops.hull import new_hull
 from nacc.solvers.deterministic.loops.problem import FINISHED, FULL, SPENT, STUCK
 from nacc.solvers.deterministic.loops.sampling import new_sampler, sample
-from nacc.solvers.deterministic.objective import Proof
+from nacc.solvers.deterministic.objective import CheckedNorm
 from nacc.solvers.deterministic.run import POINT_NUMBERS, Run
 
 # An outcome beside those of the loops.
@@ -28,7 +28,7 @@ _FIRST_MOVES = 4  # Goldstein steps, which double with each effort.
 _HULL_WORK = 10  # For each number in the hull, at each sample.
 
 
-class Search:
+class HullSearch:
     """Samples at just under delta / 2, so that any sample can stand in for the centre.
 
     `work` counts the operations spent so far.
@@ -43,7 +43,7 @@ class Search:
         self.state.reach = _REACH * run.delta
         self.state.epsilon, self.state.clearance = _NORM * run.epsilon, _FIRST_CLEARANCE
         self.restart()
-        self.proof, self.work = Proof(), 0.0
+        self.proof, self.work = CheckedNorm(), 0.0
 
     def attempt(self, effort: int, *, hasty: bool) -> int:
         """FINISHED if a certificate was proven; otherwise why the search stopped.

@@ -25,7 +25,7 @@ class _UnfitError(Exception):
     """The loss is not convex and quadratic in pieces whose ends floats can hold."""
 
 
-class Quadratic(NamedTuple):
+class Parabola(NamedTuple):
     constant: Fraction = Fraction(0)
     linear: Fraction = Fraction(0)
     square: Fraction = Fraction(0)
@@ -36,14 +36,14 @@ class Quadratic(NamedTuple):
     def slope(self, z: Fraction) -> Fraction:
         return self.linear + 2 * z * self.square
 
-    def less(self, other: Quadratic) -> Quadratic:
-        return Quadratic(*(a - b for a, b in zip(self, other, strict=True)))
+    def less(self, other: Parabola) -> Parabola:
+        return Parabola(*(a - b for a, b in zip(self, other, strict=True)))
 
-    def times(self, other: Quadratic) -> Quadratic:
+    def times(self, other: Parabola) -> Parabola:
         (a, b, c), (p, q, r) = self, other
         if b * r or c * q or c * r:
             raise _UnfitError
-        return Quadratic(a * p, a * q + b * p, a * r + b * q + c * p)
+        return Parabola(a * p, a * q + b * p, a * r + b * q + c * p)
 
 
 def suspects(nodes: Sequence[Node]) -> set[Node]:
@@ -96,19 +96,19 @@ def _regions(root: Node) -> Iterator[tuple[Node, list[Map]]]:
             yield next(iter(pending)), nodes[::-1]
 
 
-def _pieces(base: Node, nodes: list[Map], values: Values) -> tuple[list[Fraction], list[Quadratic]]:
+def _pieces(base: Node, nodes: list[Map], values: Values) -> tuple[list[Fraction], list[Parabola]]:
     """The knots, and the last node's polynomial before, between and after them."""
     numbers = {}
     for each in (operand for node in nodes for operand in node.operands if not operand.varies):
         if not each.size or (value := values(each)).min() != value.max():
             raise _UnfitError
-        numbers[each] = Quadratic(Fraction(float(value.min())))
+        numbers[each] = Parabola(Fraction(float(value.min())))
     knots: set[Fraction] = set()
     while True:
         ends = sorted(knots) or [Fraction(0)]
         probes = [ends[0] - 1, *((a + b) / 2 for a, b in pairwise(ends)), ends[-1] + 1]
         known = len(knots)
-        given = {**numbers, base: Quadratic(linear=Fraction(1))}
+        given = {**numbers, base: Parabola(linear=Fraction(1))}
         pieces = [_piece(nodes, dict(given), probe, knots) for probe in probes]
         if len(knots) > _MOST_NODES:
             raise _UnfitError
@@ -118,10 +118,10 @@ def _pieces(base: Node, nodes: list[Map], values: Values) -> tuple[list[Fraction
 
 
 def _piece(
-    nodes: list[Map], known: dict[Node, Quadratic], probe: Fraction, knots: set[Fraction]
-) -> Quadratic:
+    nodes: list[Map], known: dict[Node, Parabola], probe: Fraction, knots: set[Fraction]
+) -> Parabola:
     """Takes each kink's side at the probe, and adds the place where it turns to the `knots`."""
-    zero = Quadratic()
+    zero = Parabola()
     for node in nodes:
         first, last = known[node.operands[0]], known[node.operands[-1]]
         if node.gate in _KINKS:
@@ -139,7 +139,7 @@ def _piece(
     return known[nodes[-1]]
 
 
-def _written(base: Node, knots: list[Fraction], pieces: list[Quadratic]) -> Node:
+def _written(base: Node, knots: list[Fraction], pieces: list[Parabola]) -> Node:
     def less(number: Fraction) -> Node:
         return build.apply(gates.SUBTRACT, base, _exactly(number)) if number else base
 

@@ -11,7 +11,7 @@ from nacc.solvers.contract import Monitor, Options
 from nacc.solvers.deterministic import minimize_program
 from nacc.solvers.deterministic.descents import Descents
 from nacc.solvers.deterministic.loops.problem import STUCK
-from nacc.solvers.deterministic.search import Search
+from nacc.solvers.deterministic.search import HullSearch
 
 
 def certified(program, **options):
@@ -113,7 +113,7 @@ def test_goldstein_steps_alone_reach_a_certificate(monkeypatch):
 
 
 def test_failed_bisections_lead_to_the_softrelu_variant(monkeypatch):
-    monkeypatch.setattr(Search, "attempt", lambda self, effort, hasty: STUCK)
+    monkeypatch.setattr(HullSearch, "attempt", lambda self, effort, hasty: STUCK)
     program = load_program(problems.EXAMPLES / "boxed.nac")
     assert certified(program, delta=1e-2, epsilon=1e-2).fun == pytest.approx(0.3, abs=1e-2)
 

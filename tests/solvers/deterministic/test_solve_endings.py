@@ -14,7 +14,7 @@ from nacc.language import load_program, parse_program
 from nacc.solvers.contract import Monitor, Options
 from nacc.solvers.deterministic import circuit, minimize_black_box, minimize_program
 from nacc.solvers.deterministic.loops.sampling import Sampler
-from nacc.solvers.deterministic.objective import Proof
+from nacc.solvers.deterministic.objective import CheckedNorm
 from nacc.solvers.deterministic.run import Run
 
 BOTH = pytest.mark.parametrize("method", ["auto", "goldstein"])
@@ -122,7 +122,7 @@ def test_refused_points_are_replaced(chain, monkeypatch):
         if refused:
             return check(*arguments)
         refused.append(arguments[-2][0].copy())
-        return Proof(refused=(0,))
+        return CheckedNorm(refused=(0,))
 
     monkeypatch.setattr(circuit, "_check", refuse_once)
     solution = solve(chain)

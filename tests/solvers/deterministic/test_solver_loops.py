@@ -6,7 +6,7 @@ from numba import njit
 from scipy.optimize import nnls
 
 from nacc.solvers.deterministic.loops import hull, members, metric
-from nacc.solvers.deterministic.loops.problem import Problem, new_tally
+from nacc.solvers.deterministic.loops.problem import LoopProblem, new_tally
 from nacc.solvers.deterministic.loops.vectors import dot
 
 
@@ -76,7 +76,9 @@ def test_a_blocked_variable_leaves_the_inverse_of_the_others_hessian():
     dense.triangle[:] = np.linalg.inv(hessian)[np.tril_indices(size)]
     direction = -np.linalg.solve(hessian, gradient)
     lower = np.where(np.arange(size) % 3, 0.0, -1.0)
-    hold(Problem(new_tally(), lower, np.ones(size), np.zeros(size)), dense, 0 * lower, direction)
+    hold(
+        LoopProblem(new_tally(), lower, np.ones(size), np.zeros(size)), dense, 0 * lower, direction
+    )
     count = dense.state.count
     free = dense.members[:count]
     assert 4 <= count < size - 1

@@ -30,7 +30,7 @@ from nacc.solvers.deterministic.loops.problem import (
     PAUSED,
     SPENT,
     STUCK,
-    Problem,
+    LoopProblem,
     clip,
     evaluate,
     is_absorbed,
@@ -75,7 +75,7 @@ def new_descent(x: Array, box_penalties: Array) -> Descent:
 
 
 @long_entry
-def descend(problem: Problem, descent: Descent, metric: Metric) -> int:
+def descend(problem: LoopProblem, descent: Descent, metric: Metric) -> int:
     state = descent.state
     while may_call(problem):
         if state.exact_due:
@@ -106,7 +106,7 @@ def descend(problem: Problem, descent: Descent, metric: Metric) -> int:
 
 
 @inner
-def _try_step(problem: Problem, descent: Descent) -> tuple[float, float]:
+def _try_step(problem: LoopProblem, descent: Descent) -> tuple[float, float]:
     """The value at the trial point, and the slope there along the direction."""
     trial, inside, gradient = descent.trial, descent.inside, descent.trial_gradient
     length = descent.state.length
@@ -161,7 +161,7 @@ def _is_lost_in_rounding(state: Record) -> bool:
 
 
 @inner
-def _begin(problem: Problem, descent: Descent, metric: Metric, value: float) -> None:
+def _begin(problem: LoopProblem, descent: Descent, metric: Metric, value: float) -> None:
     state = descent.state
     state.started = 1
     state.first_value = state.reviewed_value = value
@@ -171,7 +171,7 @@ def _begin(problem: Problem, descent: Descent, metric: Metric, value: float) -> 
 
 
 @inner
-def _take_step(problem: Problem, descent: Descent, metric: Metric, value: float) -> None:
+def _take_step(problem: LoopProblem, descent: Descent, metric: Metric, value: float) -> None:
     state, x, gradient, free = descent.state, descent.x, descent.gradient, descent.free
     row = metric.state.pairs % len(metric.steps)
     step, change = metric.steps[row], metric.changes[row]
@@ -203,7 +203,7 @@ def _take_step(problem: Problem, descent: Descent, metric: Metric, value: float)
 
 
 @inner
-def _aim(problem: Problem, descent: Descent, metric: Metric, value: float) -> None:
+def _aim(problem: LoopProblem, descent: Descent, metric: Metric, value: float) -> None:
     """Starts a line search from x, holding the variables that press against a face."""
     state, x, direction = descent.state, descent.x, descent.direction
     projected = problem.tally.boxed and not descent.box_penalties.size
@@ -231,7 +231,7 @@ def _aim(problem: Problem, descent: Descent, metric: Metric, value: float) -> No
 
 
 @inner
-def _aim_densely(problem: Problem, descent: Descent, metric: Metric, projected: bool) -> None:
+def _aim_densely(problem: LoopProblem, descent: Descent, metric: Metric, projected: bool) -> None:
     compact = descent.compact
     if descent.state.steps == 0:
         gather(metric, descent.gradient, descent.trial)
@@ -245,7 +245,7 @@ def _aim_densely(problem: Problem, descent: Descent, metric: Metric, projected: 
 
 
 @inner
-def _length_to_face(problem: Problem, descent: Descent) -> float:
+def _length_to_face(problem: LoopProblem, descent: Descent) -> float:
     """That of the step to just past the first face, of those far enough for f to show a gain."""
     least, first = 1e-13 * abs(descent.state.value / descent.state.slope), math.inf
     for i in range(descent.x.size):

@@ -10,7 +10,7 @@ import math
 from nacc.backend.jit import inner
 from nacc.ir.node import Array
 from nacc.solvers.deterministic.loops.metric import Metric, dense_direction
-from nacc.solvers.deterministic.loops.problem import Problem, is_absorbed
+from nacc.solvers.deterministic.loops.problem import LoopProblem, is_absorbed
 from nacc.solvers.deterministic.loops.vectors import add_scaled, fill, set_scaled
 
 # A multiple of the typical size of the gradient's components among the members.
@@ -26,7 +26,7 @@ def gather(metric: Metric, vector: Array, compact: Array) -> None:
 
 
 @inner
-def hold_blocked(problem: Problem, metric: Metric, x: Array, direction: Array) -> None:
+def hold_blocked(problem: LoopProblem, metric: Metric, x: Array, direction: Array) -> None:
     """Takes out each member that the compact `direction` leads out of the box, and corrects it."""
     changed = True
     while changed:
@@ -39,7 +39,7 @@ def hold_blocked(problem: Problem, metric: Metric, x: Array, direction: Array) -
 
 @inner
 def release_pulled(
-    problem: Problem, metric: Metric, x: Array, gradient: Array, direction: Array
+    problem: LoopProblem, metric: Metric, x: Array, gradient: Array, direction: Array
 ) -> None:
     """Takes in the variables that the gradient pulls off their faces, while there is room.
 

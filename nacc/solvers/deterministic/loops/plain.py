@@ -18,7 +18,7 @@ from nacc.solvers.deterministic.loops.problem import (
     HUGE,
     PAUSED,
     STUCK,
-    Problem,
+    LoopProblem,
     clip,
     evaluate,
     is_absorbed,
@@ -57,7 +57,7 @@ def walk_weights(walk: Walk) -> Array:
 
 
 @entry
-def advance(problem: Problem, walk: Walk) -> int:
+def advance(problem: LoopProblem, walk: Walk) -> int:
     state = walk.state
     while state.norm > state.epsilon:
         if state.count == len(walk.points):
@@ -90,7 +90,7 @@ def advance(problem: Problem, walk: Walk) -> int:
 
 
 @inner
-def _move(problem: Problem, walk: Walk, value: float) -> None:
+def _move(problem: LoopProblem, walk: Walk, value: float) -> None:
     state = walk.state
     if state.count:
         problem.tally.iterations += 1
@@ -104,7 +104,7 @@ def _move(problem: Problem, walk: Walk, value: float) -> None:
 
 
 @inner
-def _shorten(problem: Problem, walk: Walk) -> bool:
+def _shorten(problem: LoopProblem, walk: Walk) -> bool:
     """Replaces g by the shortest vector between it and the new gradient, if that is shorter."""
     state, difference, before = walk.state, walk.difference, walk.state.norm
     set_scaled(difference, 1.0, walk.gradient)
@@ -120,7 +120,7 @@ def _shorten(problem: Problem, walk: Walk) -> bool:
 
 
 @inner
-def _take_residual(problem: Problem, walk: Walk) -> None:
+def _take_residual(problem: LoopProblem, walk: Walk) -> None:
     shortest = walk.shortest
     if problem.tally.boxed:
         for i in range(shortest.size):

@@ -20,7 +20,7 @@ EXACT_EVERY = 16
 
 
 @by_reference
-class Problem(NamedTuple):
+class LoopProblem(NamedTuple):
     """`best` is the point with the lowest exact value so far, which is `tally.best_value`."""
 
     tally: Record
@@ -39,13 +39,13 @@ def new_tally() -> Record:
 
 
 @inner
-def may_call(problem: Problem) -> bool:
+def may_call(problem: LoopProblem) -> bool:
     tally = problem.tally
     return bool(tally.calls < tally.call_limit and tally.iterations < tally.iteration_limit)
 
 
 @outlined
-def evaluate(problem: Problem, smooth: int, point: Array, gradient: Array) -> float:
+def evaluate(problem: LoopProblem, smooth: int, point: Array, gradient: Array) -> float:
     """The value, or infinity to refuse a point where it or the gradient is not finite.
 
     Only the exact function can show divergence: the smooth one may be unbounded when it is not.
@@ -71,19 +71,19 @@ def evaluate(problem: Problem, smooth: int, point: Array, gradient: Array) -> fl
 
 
 @long_entry
-def evaluate_once(problem: Problem, smooth: int, point: Array, gradient: Array) -> float:
+def evaluate_once(problem: LoopProblem, smooth: int, point: Array, gradient: Array) -> float:
     return evaluate(problem, smooth, point, gradient)
 
 
 @outlined
-def clip(problem: Problem, point: Array) -> None:
+def clip(problem: LoopProblem, point: Array) -> None:
     if problem.tally.boxed:
         for i in range(point.size):
             point[i] = min(max(point[i], problem.lower[i]), problem.upper[i])
 
 
 @inner
-def is_absorbed(problem: Problem, x: Array, i: int, component: float, reach: float) -> bool:
+def is_absorbed(problem: LoopProblem, x: Array, i: int, component: float, reach: float) -> bool:
     """Whether a face within `reach` of x pushes back on this component of a gradient."""
     if component > 0:
         return bool(x[i] - problem.lower[i] <= reach)

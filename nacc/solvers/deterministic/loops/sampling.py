@@ -30,7 +30,7 @@ from nacc.solvers.deterministic.loops.problem import (
     ROUNDED,
     SPENT,
     STUCK,
-    Problem,
+    LoopProblem,
     clip,
     evaluate,
     may_call,
@@ -80,7 +80,7 @@ def new_sampler(dimension: int, capacity: int) -> Sampler:
 
 
 @long_entry
-def sample(problem: Problem, sampler: Sampler, hull: Hull) -> int:
+def sample(problem: LoopProblem, sampler: Sampler, hull: Hull) -> int:
     state = sampler.state
     while True:
         if state.stale:
@@ -122,7 +122,7 @@ def _is_hidden_descent(state: Record, value: float) -> bool:
 
 
 @inner
-def _place_trial(problem: Problem, sampler: Sampler) -> None:
+def _place_trial(problem: LoopProblem, sampler: Sampler) -> None:
     """x - t u, jittered off any kink or face by too little to spoil the direction."""
     state, trial = sampler.state, sampler.trial
     set_scaled(trial, 1.0, sampler.x)
@@ -157,7 +157,7 @@ def _keep_gradient(sampler: Sampler, hull: Hull) -> bool:
 
 
 @inner
-def _move(problem: Problem, sampler: Sampler, hull: Hull, value: float) -> None:
+def _move(problem: LoopProblem, sampler: Sampler, hull: Hull, value: float) -> None:
     """The hull may rest on any face that is near, so it is lost when one goes out of reach."""
     state, x, trial = sampler.state, sampler.x, sampler.trial
     for i in range(x.size):
@@ -171,7 +171,7 @@ def _move(problem: Problem, sampler: Sampler, hull: Hull, value: float) -> None:
 
 
 @inner
-def _mark_faces(problem: Problem, sampler: Sampler, hull: Hull) -> None:
+def _mark_faces(problem: LoopProblem, sampler: Sampler, hull: Hull) -> None:
     x, reach = sampler.x, sampler.state.reach
     for i in range(x.size):
         hull.near_lower[i] = x[i] - problem.lower[i] <= reach
