@@ -71,7 +71,8 @@ class Jacobian:
         while capacity <= MOST_ENTRIES:
             self._indices, self._entries = np.empty(capacity, np.int32), np.empty(capacity)
             self._errors = np.zeros(capacity * has_errors)
-            places = np.full(len(self._columns), -1, np.int32)
+            # Where each column was last written, plus 1. Zeros take no memory until they are used.
+            places = np.zeros(len(self._columns), np.int32)
             self.width: int = _compose(
                 self._graph,
                 tuple(weights),
@@ -213,9 +214,9 @@ def _compose(graph: Any, weights: Any, plan: Any, rows: Any, counts: Any) -> int
             for at in range(begin, end):
                 column = columns[source] if is_column else indices[at]
                 entry = 1.0 if is_column else entries[at]
-                place = places[column]
+                place = places[column] - 1
                 if place < first:
-                    place = places[column] = used
+                    place, places[column] = used, used + 1
                     indices[place], entries[place] = column, 0.0
                     used += 1
                 entries[place] += weight * entry

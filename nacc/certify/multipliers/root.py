@@ -30,7 +30,8 @@ _TRIES, _GROWTH = 3, 2.0
 
 def root_norm(expansion: Expansion, delta: float) -> float:
     """At least the length of some generalised gradient within delta of x, or inf."""
-    if any(family.rule in ("norm", "logsumexp") for family in expansion.tape.families):
+    rules = (family.rule for family in expansion.tape.families)
+    if not all(isinstance(rule, Curve) or rule in ("max", "square", "product") for rule in rules):
         return math.inf
     conditions = _Conditions(expansion)
     size, count = len(conditions.moving) + len(conditions.plus), len(conditions.moving)
