@@ -211,3 +211,24 @@ def test_norms_resume_from_the_last_result():
     again = circuit.with_data(y=circuit.value("y") * 1.001).solve(start=first)
     assert again.certified
     assert again.nit <= 0.6 * first.nit
+
+
+def test_long_equalities_leave_convergence_quick():
+    features = np.random.default_rng(3).normal(size=(20, 1500))
+    p = nacc.input("p", 1500, lower=0, start=1)
+    moments = [features @ p == features.mean(1), nacc.sum(p) == 1]
+    result = nacc.Circuit(nacc.sum(p * nacc.log(p)), moments).solve(method="newton")
+    assert result.fun == pytest.approx(-np.log(1500), abs=1e-6)
+    assert result.nit < 25
+
+
+def test_a_low_rank_fit_does_not_zigzag():
+    draws = np.random.default_rng(4)
+    target = draws.normal(size=(30, 2)) @ draws.normal(size=(2, 30))
+    u = nacc.input("u", (30, 2), start=draws.normal(size=(30, 2)))
+    v = nacc.input("v", (2, 30), start=draws.normal(size=(2, 30)))
+    loss = nacc.sum((u @ v - target) ** 2) + 0.1 * (nacc.sum(u**2) + nacc.sum(v**2))
+    result = nacc.Circuit(loss).solve(method="newton")
+    gains = np.linalg.svd(target, compute_uv=False)[:2]
+    assert result.fun == pytest.approx((0.2 * gains - 0.01).sum(), rel=1e-8)
+    assert result.nit < 60

@@ -141,7 +141,8 @@ class Equations:
             return False
         self.system.assemble(weights)
         self.is_shifted = not self._has_inertia(damping)
-        if self.is_shifted and len(self.metric) > _MANY_UNKNOWNS:
+        self.is_partial = self.is_shifted and len(self.metric) > _MANY_UNKNOWNS
+        if self.is_partial:
             # A shift for the worst of many concave terms would hold back all the other unknowns.
             convex = [
                 part.convex_part(own, adjoints) for part, own in zip(parts, bends, strict=True)

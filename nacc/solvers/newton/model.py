@@ -47,7 +47,7 @@ class Model:
         self.signs, self.weight = signs, signs.weight
         self.tape = tape = signs.tape
         self.table = tape.table._replace(kinds=tape.table.kinds.copy())
-        self.slopes = tape.weights.copy()
+        self._fixed_slopes: list[tuple[Indices, float]] = []
         self.free = np.flatnonzero(tape.lower < tape.upper)
         self._rows: list[tuple[Any, Any, Any]] = []
         self._slacks: list[tuple[Any, Any, Any]] = []
@@ -91,13 +91,15 @@ class Model:
         is_pair = is_rising & (adjoints < np.inf) & (family.edges.shape[1] == 2)
         if is_pair.any():
             pairs = family.where(is_pair)
-            self.table.kinds[pairs.slots], self.slopes[pairs.edges] = sweeps.LINEAR, 0.5
+            self.table.kinds[pairs.slots] = sweeps.LINEAR
+            self._fixed_slopes.append((pairs.edges, 0.5))
             rows = self._add_rows(*pairs.operands.T)
             slacks = [self._add_slacks(rows, side, adjoints[is_pair] / 2) for side in (1.0, -1.0)]
             self.pairs.append((pairs, np.stack(slacks, 1)))
         if (is_rising & ~is_pair).any():
             rest = family.where(is_rising & ~is_pair)
-            self.table.kinds[rest.slots], self.slopes[rest.edges] = sweeps.OUTSIDE, 0.0
+            self.table.kinds[rest.slots] = sweeps.OUTSIDE
+            self._fixed_slopes.append((rest.edges, 0.0))
             rows = self._add_rows(rest.operands, rest.slots[:, None])
             self.epigraphs.append((rest, self._add_slacks(rows, 1.0).reshape(rest.edges.shape)))
 
@@ -153,7 +155,7 @@ class Model:
         for whole in tape.families:
             family = whole.where((signs.is_mixed if whole.rule == "max" else signs.is_read)(whole))
             if family.rule == "norm":
-                self.slopes[whole.edges] = 0.0
+                self._fixed_slopes.append((whole.edges, 0.0))
             if not family.slots.size:
                 continue
             part: Curvature
@@ -188,7 +190,7 @@ class Model:
         is_affine[self.unknowns] = is_affine[: self.tape.zero + 1] = 1
         reach = np.zeros(self.tape.size)
         reach[self.plus] = reach[self.minus] = 1
-        sweeps.reverse(self.table, np.abs(self.slopes), reach)
+        sweeps.reverse(self.table, np.abs(self._slopes()), reach)
         is_simple = all(part.family.rule in ("square", "product") for part in self.curvatures)
         return is_simple and not reach[is_affine == 0].any()
 
@@ -217,11 +219,18 @@ class Model:
         return float(np.where(self.tape.is_equality, np.abs(excesses), excesses).max(initial=0.0))
 
     def evaluate(self, unknowns: Array) -> Point:
-        slopes = self.slopes.copy()
+        slopes = self._slopes()
         values = self._sweep(self.table, slopes, self.tape.lower, unknowns)
         rows = values[self.plus[: self.count]] - values[self.minus[: self.count]] + self.offsets
         objective = self.weight * values[self.tape.objective] if self.weight else 0.0
         return Point(unknowns, values, slopes, rows, float(objective))
+
+    def _slopes(self) -> Array:
+        """Those of the edges, before a sweep sets the ones that depend on the point."""
+        slopes = self.tape.weights.copy()
+        for edges, slope in self._fixed_slopes:
+            slopes[edges] = slope
+        return slopes
 
     def _sweep(self, table: Any, slopes: Array, x: Array, unknowns: Array | None) -> Array:
         values, zero = np.empty(self.tape.size), self.tape.zero

@@ -221,6 +221,7 @@ class Path:
             return False
         dual = dual if self.is_quadratic else direction.steps()[1]
         self._accept(point, direction, primal, dual, residuals)
+        del self._adjoints  # A check may come next, which needs the memory.
         return True
 
     def _predicted(self, residuals: Array) -> Target:
@@ -244,6 +245,7 @@ class Path:
     ) -> tuple[Point, Direction, float] | None:
         model, slacks = self.model, self.slacks
         old = self._score(self.point, slacks.values)
+        self._filter.is_strict = self.equations.is_partial
         slope = self._gradient @ direction.unknowns
         slope -= slacks.multipliers @ direction.rows[: model.count]
         slope += (model.costs - self.barrier / slacks.values) @ direction.slacks

@@ -1,4 +1,4 @@
-"""The filter line search of Wächter and Biegler (2006), with their constants.
+"""The filter line search of Wächter and Biegler.
 
 A step must lower either the rows' residual or the merit, which is the objective with its barrier.
 """
@@ -14,7 +14,9 @@ from nacc.solvers.newton.model import Point
 from nacc.tape import sweeps
 
 # The share of the predicted fall that a step must achieve, and the least gain that counts.
-_ARMIJO, _MARGIN = 0.1, 1e-5
+_ARMIJO, _MARGIN = 1e-4, 1e-5
+# The share where curvature was left out. Such a step may be twice too long, and gain little.
+_STRICT_ARMIJO = 0.1
 # Beside the first residual: one at which the merit alone may judge, and one that is never allowed.
 _SMALL_RESIDUAL, _LARGEST_RESIDUAL = 1e-4, 1e4
 # The merit judges once its predicted fall exceeds the residual to this power.
@@ -35,6 +37,7 @@ class Filter:
 
     def __init__(self, first_residual: float) -> None:
         self.first_residual, self._unit = first_residual, max(1.0, first_residual)
+        self.is_strict = False
         self._corners: list[Score] = []
 
     def clear(self) -> None:
@@ -48,7 +51,7 @@ class Filter:
             return False
         is_small = old.residual <= _SMALL_RESIDUAL * self._unit
         if is_small and fall > scale * old.residual**_SWITCHING_POWER:
-            return new.merit <= old.merit - _ARMIJO * fall
+            return new.merit <= old.merit - (_STRICT_ARMIJO if self.is_strict else _ARMIJO) * fall
         residual = (1 - _MARGIN) * old.residual
         merit = old.merit - _MARGIN * barrier * old.residual
         if new.residual < residual or new.merit <= merit:
