@@ -9,7 +9,7 @@ import numpy as np
 from nacc.backend.threads import thread_count
 from nacc.bounds import sources
 from nacc.bounds.allowance import Allowance, check_amount
-from nacc.bounds.attained import Attained, Goal, close_enough
+from nacc.bounds.attained import Attained, Quantity, close_enough
 from nacc.bounds.branching.points import is_feasible
 from nacc.bounds.branching.problem import FEW_VARIABLES
 from nacc.bounds.branching.tree import Tasks, thread_tasks
@@ -34,7 +34,7 @@ from nacc.rigorous.rounding import inflate
 DEFAULT_WIDTH, DEFAULT_TOLERANCE = 1e-3, 1e-4
 MOST_ARRAY_NODES, MOST_NAMES, MOST_SEARCHED_GATES = 2000, 1000, 400_000_000
 _LITTLE_WORK = 50_000_000
-_ENDS = (Goal.LOWEST, Goal.HIGHEST)
+_ENDS = (Quantity.LOWEST, Quantity.HIGHEST)
 
 
 def analyze(
@@ -136,8 +136,10 @@ class _Analysis:
     ) -> None:
         self.subject, self.tasks = subject, tasks
         self.program, self.box, self.width, self.threads = program, box, width, threads
-        self.norm, self.slope = norm, Goal.EUCLIDEAN if norm == "2" else Goal.MAXIMUM
-        self.goals = [goal for goal in Goal if goal is not Goal.MAXIMUM or goal is self.slope]
+        self.norm, self.slope = norm, Quantity.EUCLIDEAN if norm == "2" else Quantity.MAXIMUM
+        self.goals = [
+            goal for goal in Quantity if goal is not Quantity.MAXIMUM or goal is self.slope
+        ]
         self.relu_goals = [goal for goal in self.goals if goal not in SOFT_GOALS]
         varying = list(sources.named_values(program).items())
         self.names, self.unlisted = dict(varying[-MOST_NAMES:]), max(len(varying) - MOST_NAMES, 0)
@@ -200,7 +202,7 @@ class _Analysis:
             found.offer(goal, ends.points, budget)
         return ends.nodes
 
-    def _is_closed(self, goal: Goal, budget: Allowance) -> bool:
+    def _is_closed(self, goal: Quantity, budget: Allowance) -> bool:
         return self.facts.of_output(goal) <= self.found.target(goal, budget) < math.inf
 
     def _dense(self, budget: Allowance) -> Dense | None:
@@ -218,7 +220,7 @@ class _Analysis:
         return None
 
     def _each_goal(
-        self, search: Callable[[Goal, float, Allowance], None], budget: Allowance
+        self, search: Callable[[Quantity, float, Allowance], None], budget: Allowance
     ) -> None:
         for done, goal in enumerate(self.goals):
             search(goal, self.facts.of_output(goal), budget.share(1 / (len(self.goals) - done)))
@@ -237,7 +239,7 @@ class _Analysis:
             and budget.left > 3 * dense.relu.work
         ):
             boxes += self._search_ends(budget.share(0.12))
-        tune = not self._is_closed(Goal.EUCLIDEAN, budget)
+        tune = not self._is_closed(Quantity.EUCLIDEAN, budget)
         dense.use_matrices(budget.share(0.05 if is_small else 0.9), tune=tune)
         budget = budget if is_small or budget.is_timed else budget.share(0.15)
         kept = (budget.operations - budget.spent) / 6
@@ -265,18 +267,18 @@ class _Analysis:
         is_leaner = flat.network.size < 0.9 * dense.flat.network.size
         return Dense(flat, self.facts, budget) if is_leaner else dense
 
-    def _attained(self, goal: Goal) -> float | None:
+    def _attained(self, goal: Quantity) -> float | None:
         score = self.found.score(goal)
         return min(score, self.facts.of_output(goal)) if score >= 0 else None
 
     def report(self, effort: Effort, plan: SmoothingPlan | None, radius: float) -> BoundReport:
         facts, found, output = self.facts, self.found, self.program.output
         relus, *named_relus = sources.relus_under(self.roots, self.nodes, facts)
-        ends = -found.score(Goal.LOWEST), found.score(Goal.HIGHEST)
+        ends = -found.score(Quantity.LOWEST), found.score(Quantity.HIGHEST)
         seen = {**self.seen, output: np.array([*ends, found.score(self.slope)])}
         points = {goal.value: record.point for goal, record in found.records.items()}
         if self.slope in found.records:
-            points[Goal.MAXIMUM.value] = found.records[self.slope].point
+            points[Quantity.MAXIMUM.value] = found.records[self.slope].point
         assumed = bool(np.isinf(self.program.region[:2]).any())
         return BoundReport(
             of=None,
@@ -288,13 +290,13 @@ class _Analysis:
             norm=self.norm,
             lipschitz=facts.of_output(self.slope),
             lipschitz_attained=self._attained(self.slope),
-            lipschitz_euclidean=facts.of_output(Goal.EUCLIDEAN),
-            lipschitz_euclidean_attained=self._attained(Goal.EUCLIDEAN),
+            lipschitz_euclidean=facts.of_output(Quantity.EUCLIDEAN),
+            lipschitz_euclidean_attained=self._attained(Quantity.EUCLIDEAN),
             smoothing=self.width,
-            smoothness=facts.of_output(Goal.SMOOTHNESS),
-            smoothness_attained=self._attained(Goal.SMOOTHNESS),
-            distance=facts.of_output(Goal.DISTANCE),
-            distance_attained=self._attained(Goal.DISTANCE),
+            smoothness=facts.of_output(Quantity.SMOOTHNESS),
+            smoothness_attained=self._attained(Quantity.SMOOTHNESS),
+            distance=facts.of_output(Quantity.DISTANCE),
+            distance_attained=self._attained(Quantity.DISTANCE),
             points=points,
             box_assumed=assumed,
             radius=radius,
@@ -320,7 +322,7 @@ class _Analysis:
         recursive = self.facts.recursive(self.program.output)
         if math.inf in (recursive.bound, recursive.lipschitz):
             yield f"A recursive constant is infinite: {why_infinite(self.program, *self.box)}."
-        if self.facts.undefined and self.facts.of_output(Goal.EUCLIDEAN) == math.inf:
+        if self.facts.undefined and self.facts.of_output(Quantity.EUCLIDEAN) == math.inf:
             node = self.facts.undefined[0]
             where = f" on line {node.place.line}" if node.place else ""
             yield f"A gate{where} may leave its domain. The range holds where all are defined."
@@ -341,13 +343,13 @@ class _VectorAnalysis(_Analysis):
         lower, upper = (np.broadcast_to(end, subject.shape).ravel() for end in values)
         known = np.fmax(ends.bounds, [lower, -upper])
         self._ranges = np.clip(known.T * [1, -1], *facts.range(subject)) + 0.0
-        facts.tighten(subject, Goal.LOWEST, -self._ranges.min())
-        facts.tighten(subject, Goal.HIGHEST, self._ranges.max())
+        facts.tighten(subject, Quantity.LOWEST, -self._ranges.min())
+        facts.tighten(subject, Quantity.HIGHEST, self._ranges.max())
         self.seen = sources.observe(
             self.inner, self.found, self.slope, budget.share(0.1), self._feasible
         )
-        self._slopes: dict[Goal, tuple[float, float | None, Array | None]] = {}
-        boxes, goals = ends.nodes, dict.fromkeys([self.slope, Goal.EUCLIDEAN])
+        self._slopes: dict[Quantity, tuple[float, float | None, Array | None]] = {}
+        boxes, goals = ends.nodes, dict.fromkeys([self.slope, Quantity.EUCLIDEAN])
         if dense and subject in dense.flat.units:
             dense.use_matrices(budget.share(0.3), tune=False)
         for goal in goals:
@@ -379,10 +381,10 @@ class _VectorAnalysis(_Analysis):
             range_attained=sources.within(facts.range(subject), *self.seen[subject][:2].tolist()),
             lipschitz=lipschitz,
             lipschitz_attained=attained,
-            lipschitz_euclidean=self._slopes[Goal.EUCLIDEAN][0],
-            lipschitz_euclidean_attained=self._slopes[Goal.EUCLIDEAN][1],
-            smoothness=facts.of(subject, Goal.SMOOTHNESS),
-            distance=facts.of(subject, Goal.DISTANCE),
-            points={} if point is None else {Goal.MAXIMUM.value: point},
+            lipschitz_euclidean=self._slopes[Quantity.EUCLIDEAN][0],
+            lipschitz_euclidean_attained=self._slopes[Quantity.EUCLIDEAN][1],
+            smoothness=facts.of(subject, Quantity.SMOOTHNESS),
+            distance=facts.of(subject, Quantity.DISTANCE),
+            points={} if point is None else {Quantity.MAXIMUM.value: point},
             steps=report.steps[:-1],
         )

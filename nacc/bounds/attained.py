@@ -23,7 +23,7 @@ _CALL_WORK = 40_000
 _CLIMBS, _SAMPLES, _STEPS = 3, 100, 150
 
 
-class Goal(Enum):
+class Quantity(Enum):
     """What is bounded from above, under the key of its point. LOWEST is the negated value."""
 
     LOWEST = "lowest"
@@ -34,7 +34,7 @@ class Goal(Enum):
     DISTANCE = "distance"
 
 
-SLOPES = (Goal.EUCLIDEAN, Goal.MAXIMUM)
+SLOPES = (Quantity.EUCLIDEAN, Quantity.MAXIMUM)
 
 
 class Incumbent(NamedTuple):
@@ -49,10 +49,10 @@ class Incumbent(NamedTuple):
     ends: tuple[Array, Array] | None = None
 
 
-def steepness(gradient: Array, goal: Goal) -> float:
+def steepness(gradient: Array, goal: Quantity) -> float:
     return float(
         norm_down(gradient)
-        if goal is Goal.EUCLIDEAN
+        if goal is Quantity.EUCLIDEAN
         else deflate(np.abs(gradient).sum(), gradient.size)
     )
 
@@ -77,8 +77,8 @@ class Attained:
         self.program, self.width, self.threads = program, width, threads
         self.lower, self.upper = box
         self.halves = self.upper / 2 - self.lower / 2
-        self.records: dict[Goal, Incumbent] = {}
-        self._proven: dict[Goal, Incumbent] = {}
+        self.records: dict[Quantity, Incumbent] = {}
+        self._proven: dict[Quantity, Incumbent] = {}
         self._witnesses = Witnesses(program, width)
         self.is_ready = False
         self.anchor: Array | None = None
@@ -93,21 +93,21 @@ class Attained:
         self._soft = compile_program(self.program, self.width, self.threads)
         self.is_ready = True
 
-    def score(self, goal: Goal) -> float:
+    def score(self, goal: Quantity) -> float:
         return self.records[goal].score if goal in self.records else -math.inf
 
-    def target(self, goal: Goal, budget: Allowance) -> float:
+    def target(self, goal: Quantity, budget: Allowance) -> float:
         """The ends of the range are held to its width, and other bounds to their own size."""
         score = scale = self.score(goal)
-        if goal in (Goal.LOWEST, Goal.HIGHEST):
-            scale = self.score(Goal.LOWEST) + self.score(Goal.HIGHEST)
+        if goal in (Quantity.LOWEST, Quantity.HIGHEST):
+            scale = self.score(Quantity.LOWEST) + self.score(Quantity.HIGHEST)
         return float(close_enough(score, scale, budget))
 
-    def search(self, goal: Goal, bound: float, budget: Allowance) -> None:
+    def search(self, goal: Quantity, bound: float, budget: Allowance) -> None:
         """Climbs from the best of many samples, and from the record, until that meets `bound`."""
         if not self.is_ready:
             return
-        if goal is Goal.SMOOTHNESS:
+        if goal is Quantity.SMOOTHNESS:
             self._search_bends(bound, budget)
             return
         self.attempt(goal, self.program.region.start, budget)
@@ -121,10 +121,10 @@ class Attained:
         self.climb(goal, bound, budget)
 
     def climb(
-        self, goal: Goal, bound: float, budget: Allowance, start: Incumbent | None = None
+        self, goal: Quantity, bound: float, budget: Allowance, start: Incumbent | None = None
     ) -> None:
         """Takes steps of changing length while they help, from the record unless given a start."""
-        if goal is Goal.SMOOTHNESS:
+        if goal is Quantity.SMOOTHNESS:
             return
         best, step = start or self.records.get(goal), 0.5 if start else 0.02
         for call in range(_STEPS):
@@ -136,13 +136,13 @@ class Attained:
                 (tried, min(1.3 * trial, 2.0)) if tried.score > best.score else (best, 0.85 * step)
             )
 
-    def offer(self, goal: Goal, points: Iterable[Array], budget: Allowance) -> None:
+    def offer(self, goal: Quantity, points: Iterable[Array], budget: Allowance) -> None:
         """Tries points that another search found promising."""
-        if self.is_ready and goal is not Goal.SMOOTHNESS:
+        if self.is_ready and goal is not Quantity.SMOOTHNESS:
             for point in points:
                 self.attempt(goal, point, budget)
 
-    def _is_done(self, goal: Goal, bound: float) -> bool:
+    def _is_done(self, goal: Quantity, bound: float) -> bool:
         score = self.score(goal)
         return goal in self.records and (
             bound - score <= 1e-9 * abs(score) + NEGLIGIBLE or not self.halves.any()
@@ -171,7 +171,7 @@ class Attained:
     def _violation(self) -> Node:
         return worst_violation(self.program)
 
-    def attempt(self, goal: Goal, point: Array, budget: Allowance) -> Incumbent:
+    def attempt(self, goal: Quantity, point: Array, budget: Allowance) -> Incumbent:
         """Evaluates the point. Where the circuit is undefined, its score is -inf."""
         if goal in SLOPES:
             # Corners, middles and starts often lie on kinks, and random points beside them do not.
@@ -179,24 +179,24 @@ class Attained:
         point = self.inside(point)
         budget.spend(self._work)
         value, gradient = self._relu.value_and_grad(point)
-        if goal is Goal.DISTANCE:
+        if goal is Quantity.DISTANCE:
             budget.spend(self._work)
             soft, soft_gradient = self._soft.value_and_grad(point)
             score, gradient = abs(soft - value), np.sign(soft - value) * (soft_gradient - gradient)
         elif goal in SLOPES:
             score = steepness(gradient, goal)
         else:
-            score, gradient = (value, gradient) if goal is Goal.HIGHEST else (-value, -gradient)
+            score, gradient = (value, gradient) if goal is Quantity.HIGHEST else (-value, -gradient)
         score = float(score) if math.isfinite(value) and math.isfinite(score) else -math.inf
         return self._keep(goal, Incumbent(score, point, gradient))
 
-    def _keep(self, goal: Goal, record: Incumbent) -> Incumbent:
+    def _keep(self, goal: Quantity, record: Incumbent) -> Incumbent:
         if self.score(goal) < record.score < math.inf:
             self.records[goal] = record
         return record
 
     def _proposal(
-        self, goal: Goal, start: Incumbent, kind: int, step: float, budget: Allowance
+        self, goal: Quantity, start: Incumbent, kind: int, step: float, budget: Allowance
     ) -> Array:
         """A step along the start's direction, along its signs, or at random."""
         point, direction = start.point, start.direction
@@ -204,7 +204,9 @@ class Attained:
             direction = self._random.standard_normal(len(point))
         elif goal in SLOPES:
             # The gradient's norm rises along the Hessian times the gradient.
-            offset = self.scaled(direction if goal is Goal.EUCLIDEAN else np.sign(direction), step)
+            offset = self.scaled(
+                direction if goal is Quantity.EUCLIDEAN else np.sign(direction), step
+            )
             ahead, behind = (self._relu.value_and_grad(point + way * offset)[1] for way in (1, -1))
             direction = ahead - behind
             budget.spend(2 * self._work)
@@ -216,16 +218,16 @@ class Attained:
         return np.asarray(np.nan_to_num(step * self.halves * unit))
 
     def _search_bends(self, bound: float, budget: Allowance) -> None:
-        self._keep(Goal.SMOOTHNESS, Incumbent(0.0, self.program.region.start, self.halves))
+        self._keep(Quantity.SMOOTHNESS, Incumbent(0.0, self.program.region.start, self.halves))
         early = budget.share(0.7)
         for _ in range(100 if budget.is_timed else 16):
             self._follow_bend(self.sample(), self.sample(), early)
-            if early.is_spent or self._is_done(Goal.SMOOTHNESS, bound):
+            if early.is_spent or self._is_done(Quantity.SMOOTHNESS, bound):
                 break
         # Random points seldom fall inside a bend, where the two variants differ.
-        inside = self.attempt(Goal.DISTANCE, self.records[Goal.SMOOTHNESS].point, budget)
+        inside = self.attempt(Quantity.DISTANCE, self.records[Quantity.SMOOTHNESS].point, budget)
         if inside.score > 0:
-            self.climb(Goal.DISTANCE, math.inf, budget, inside)
+            self.climb(Quantity.DISTANCE, math.inf, budget, inside)
 
     def _follow_bend(self, one: Array, other: Array, budget: Allowance) -> None:
         """Halves a segment toward the sharpest change of the gradient, then turns it along that."""
@@ -243,7 +245,7 @@ class Attained:
             if not change > 1e-7 * norm_down(first) or not length > 1e-9 * norm_down(middle):
                 return
             self._keep(
-                Goal.SMOOTHNESS,
+                Quantity.SMOOTHNESS,
                 Incumbent(float(change / length), middle, second - first, (one, other)),
             )
             if budget.is_spent:
@@ -267,15 +269,15 @@ class Attained:
                     self._proven[goal] = record._replace(score=score)
         self.records = {goal: self._proven[goal] for goal in self.records if goal in self._proven}
 
-    def _proven_score(self, goal: Goal, record: Incumbent) -> float:
+    def _proven_score(self, goal: Quantity, record: Incumbent) -> float:
         if not all(is_feasible(self.program, point) for point in record.ends or [record.point]):
             return -math.inf
         if goal in SLOPES:
             gradient = self._witnesses.gradient(record.point)
             return -math.inf if gradient is None else steepness(gradient, goal)
-        if goal is Goal.SMOOTHNESS:
+        if goal is Quantity.SMOOTHNESS:
             return self._witnesses.bend(*record.ends) if record.ends else 0.0
-        if goal is Goal.DISTANCE:
+        if goal is Quantity.DISTANCE:
             return self._witnesses.distance(record.point)
         value = self._witnesses.value(record.point)
-        return float(value.lower if goal is Goal.HIGHEST else -value.upper)
+        return float(value.lower if goal is Quantity.HIGHEST else -value.upper)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from nacc.bounds.allowance import Allowance
-from nacc.bounds.attained import SLOPES, Goal
+from nacc.bounds.attained import SLOPES, Quantity
 from nacc.bounds.branching.problem import FEW_VARIABLES
 from nacc.bounds.facts import Facts
 from nacc.bounds.intervals.broadcast import plus, times
@@ -20,13 +20,15 @@ from nacc.ir.node import Array
 from nacc.rigorous.rounding import inflate, norm_up, round_up
 
 _LEAST_ALLOWANCE = 10_000_000
-SOFT_GOALS = (Goal.SMOOTHNESS, Goal.DISTANCE)
+SOFT_GOALS = (Quantity.SMOOTHNESS, Quantity.DISTANCE)
 
 
-def row_norms(tangents: Swept, members: Wanted, slope: Goal, prefix: str = "value_") -> Array:
+def row_norms(tangents: Swept, members: Wanted, slope: Quantity, prefix: str = "value_") -> Array:
     """The Lipschitz constants of some units in each box, or of their arguments for no prefix."""
     parts = sizes(tangents.units, members, prefix)
-    found = norm_up(parts, 1) if slope is Goal.EUCLIDEAN else inflate(parts.sum(1), parts.shape[1])
+    found = (
+        norm_up(parts, 1) if slope is Quantity.EUCLIDEAN else inflate(parts.sum(1), parts.shape[1])
+    )
     return np.asarray(found)
 
 
@@ -48,10 +50,10 @@ class Dense:
         slopes = unit_slopes(flat, units)[1]
         widths = round_up(self.soft.units["value_high"] - self.soft.units["value_low"])
         for node, members in flat.units.items():
-            facts.tighten(node, Goal.DISTANCE, widths[members].max())
-            facts.tighten(node, Goal.LOWEST, -units["value_low"][members].min())
-            facts.tighten(node, Goal.HIGHEST, units["value_high"][members].max())
-            facts.tighten(node, Goal.MAXIMUM, slopes[members].max())
+            facts.tighten(node, Quantity.DISTANCE, widths[members].max())
+            facts.tighten(node, Quantity.LOWEST, -units["value_low"][members].min())
+            facts.tighten(node, Quantity.HIGHEST, units["value_high"][members].max())
+            facts.tighten(node, Quantity.MAXIMUM, slopes[members].max())
         self.has_tangents = flat.dimension <= FEW_VARIABLES and self.relu.work < allowance / 40
         if self.has_tangents:
             along = self.relu.tangents(units[None])
@@ -60,7 +62,7 @@ class Dense:
                 facts.tighten(node, slope, row_norms(along, members, slope).max())
         self.settle(self.relu.sides(units))
         whole = [*self.ends(units), *self.relu.lipschitz(self.relu.adjoints)]
-        facts.tighten_output(dict(zip(Goal, whole, strict=False)))
+        facts.tighten_output(dict(zip(Quantity, whole, strict=False)))
         self.soft_slopes = np.full(flat.network.size, np.inf)
         self._use_soft_slopes(unit_slopes(flat, self.soft.units)[0])
 
@@ -82,8 +84,8 @@ class Dense:
             return
         slopes = matrices.slopes(budget.share(0.85), tune=tune)
         for node, members in self.flat.units.items():
-            self.facts.tighten(node, Goal.EUCLIDEAN, slopes[1, members].max())
-        self.facts.tighten_output({Goal.EUCLIDEAN: slopes[0, self.flat.output]})
+            self.facts.tighten(node, Quantity.EUCLIDEAN, slopes[1, members].max())
+        self.facts.tighten_output({Quantity.EUCLIDEAN: slopes[0, self.flat.output]})
         if self.soft is self.relu:
             self._use_soft_slopes(slopes[0])
         elif (matrices := MatrixBound(self.flat, self.soft.units)).fits(budget):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nacc.bounds.attained import Goal
+from nacc.bounds.attained import Quantity
 from nacc.bounds.intervals.broadcast import times
 from nacc.bounds.intervals.gradients import Softness, gradient_of
 from nacc.bounds.intervals.ranges import Ranges, count_relus
@@ -21,7 +21,7 @@ from nacc.rigorous.magnitudes import root
 from nacc.rigorous.rounding import inflate, norm_up, round_up
 from nacc.rules.counts import written_gates
 
-_COLUMNS = {goal: column for column, goal in enumerate(Goal)}
+_COLUMNS = {goal: column for column, goal in enumerate(Quantity)}
 
 
 class Facts:
@@ -49,27 +49,29 @@ class Facts:
     def recursive(self, node: Node) -> Recursive:
         return Recursive(*self._recursive[self._rows[node]].tolist())
 
-    def of(self, node: Node, goal: Goal) -> float:
+    def of(self, node: Node, goal: Quantity) -> float:
         bounds = self._bounds[self._rows[node]]
-        euclidean, maximum = (bounds[_COLUMNS[each]] for each in (Goal.EUCLIDEAN, Goal.MAXIMUM))
-        if goal is Goal.EUCLIDEAN:
+        euclidean, maximum = (
+            bounds[_COLUMNS[each]] for each in (Quantity.EUCLIDEAN, Quantity.MAXIMUM)
+        )
+        if goal is Quantity.EUCLIDEAN:
             return float(min(euclidean, maximum))
-        if goal is Goal.MAXIMUM:
+        if goal is Quantity.MAXIMUM:
             return float(min(maximum, times(euclidean, root(float(self.program.dimension)))))
         return float(bounds[_COLUMNS[goal]])
 
-    def of_output(self, goal: Goal) -> float:
+    def of_output(self, goal: Quantity) -> float:
         return self.of(self.program.output, goal)
 
     def range(self, node: Node) -> tuple[float, float]:
         # Adding 0 turns -0.0 into 0.0.
-        return 0.0 - self.of(node, Goal.LOWEST), self.of(node, Goal.HIGHEST) + 0.0
+        return 0.0 - self.of(node, Quantity.LOWEST), self.of(node, Quantity.HIGHEST) + 0.0
 
-    def tighten(self, node: Node, goal: Goal, bound: Any) -> None:
+    def tighten(self, node: Node, goal: Quantity, bound: Any) -> None:
         place = self._rows[node], _COLUMNS[goal]
         self._bounds[place] = np.fmin(self._bounds[place], bound)
 
-    def tighten_output(self, bounds: Mapping[Goal, Any]) -> None:
+    def tighten_output(self, bounds: Mapping[Quantity, Any]) -> None:
         for goal, bound in bounds.items():
             self.tighten(self.program.output, goal, bound)
 
@@ -86,8 +88,8 @@ class Facts:
         for node in ranges.nodes:
             lower, upper = ranges.values[node]
             distance = np.minimum(softness.distance[node].max(), round_up((upper - lower).max()))
-            self.tighten(node, Goal.SMOOTHNESS, softness.smoothness[node].max())
-            self.tighten(node, Goal.DISTANCE, distance)
+            self.tighten(node, Quantity.SMOOTHNESS, softness.smoothness[node].max())
+            self.tighten(node, Quantity.DISTANCE, distance)
 
     def use_operands(self) -> None:
         """A view, a maximum or a minimum picks from its operands, and so has their bounds.
@@ -110,26 +112,26 @@ class Facts:
         """No value is farther from the one at the box's middle than its slope can take it."""
         middle, radius = centred(Interval(*self.box))
         values = Ranges(self.program, roots, middle, middle).values
-        reaches = {Goal.EUCLIDEAN: norm_up(radius), Goal.MAXIMUM: radius.max(initial=0.0)}
+        reaches = {Quantity.EUCLIDEAN: norm_up(radius), Quantity.MAXIMUM: radius.max(initial=0.0)}
         for node in self._rows:
             rise = min(times(self.of(node, goal), reach) for goal, reach in reaches.items())
-            self.tighten(node, Goal.LOWEST, round_up(rise - values[node].lower.min()))
-            self.tighten(node, Goal.HIGHEST, round_up(rise + values[node].upper.max()))
+            self.tighten(node, Quantity.LOWEST, round_up(rise - values[node].lower.min()))
+            self.tighten(node, Quantity.HIGHEST, round_up(rise + values[node].upper.max()))
 
     def _use_relu(self, ranges: Ranges) -> None:
         slopes = Slopes(ranges)
         for node in self._rows:
-            self.tighten(node, Goal.LOWEST, -ranges.values[node].lower.min())
-            self.tighten(node, Goal.HIGHEST, ranges.values[node].upper.max())
+            self.tighten(node, Quantity.LOWEST, -ranges.values[node].lower.min())
+            self.tighten(node, Quantity.HIGHEST, ranges.values[node].upper.max())
         for node in ranges.nodes:
-            self.tighten(node, Goal.EUCLIDEAN, slopes.euclidean[node].max())
-            self.tighten(node, Goal.MAXIMUM, slopes.maximum[node].max())
+            self.tighten(node, Quantity.EUCLIDEAN, slopes.euclidean[node].max())
+            self.tighten(node, Quantity.MAXIMUM, slopes.maximum[node].max())
             if relus := ranges.relus(node):
                 self.settle(node, relus)
         self.undefined, self.operator = ranges.undefined, slopes.operator
         sizes = gradient_of(ranges).magnitude
         total = inflate(sizes.sum(), len(sizes))
-        self.tighten_output({Goal.EUCLIDEAN: norm_up(sizes), Goal.MAXIMUM: total})
+        self.tighten_output({Quantity.EUCLIDEAN: norm_up(sizes), Quantity.MAXIMUM: total})
 
 
 def _is_choice(node: Node) -> bool:

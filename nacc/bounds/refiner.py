@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from nacc.bounds.allowance import Allowance
-from nacc.bounds.attained import SLOPES, Attained, Goal, close_enough
+from nacc.bounds.attained import SLOPES, Attained, Quantity, close_enough
 from nacc.bounds.branching.goals import Goals, refine
 from nacc.bounds.branching.tree import Tasks
 from nacc.bounds.dense import SOFT_GOALS, Dense, row_norms
@@ -25,7 +25,7 @@ class Refiner:
         self.dense, self.found, self.tasks = dense, found, tasks
         self.facts, self.steepest, self.boxes = dense.facts, steepest, 0
 
-    def output(self, goals: Sequence[Goal], budget: Allowance) -> None:
+    def output(self, goals: Sequence[Quantity], budget: Allowance) -> None:
         """`goals` are the ends of the range, and then one Lipschitz constant or both."""
         relu = self.dense.relu
 
@@ -49,14 +49,14 @@ class Refiner:
             work = back.work + 60 * ahead.units.size
             if self.dense.has_tangents:
                 along = soft.tangents(ahead.units)
-                slopes = np.minimum(slopes, row_norms(along, slice(None), Goal.EUCLIDEAN, ""))
+                slopes = np.minimum(slopes, row_norms(along, slice(None), Quantity.EUCLIDEAN, ""))
                 work += along.work
             return np.transpose(self.dense.softness(ahead.units, back.units, slopes)), work
 
         sweeps = self.dense.flat.dimension if self.dense.has_tangents else 1
         self._split_output(soft, measure, SOFT_GOALS, sweeps, budget)
 
-    def names(self, seen: Mapping[Node, Array], slope: Goal, budget: Allowance) -> None:
+    def names(self, seen: Mapping[Node, Array], slope: Quantity, budget: Allowance) -> None:
         """`seen` holds the least value, the greatest value and a slope that each node attains."""
         relu, flat = self.dense.relu, self.dense.flat
         nodes = [node for node in seen if node in flat.units and node.operands]
@@ -75,7 +75,9 @@ class Refiner:
         lowest, highest, steepest = np.array([seen[node] for node in nodes]).T
         scales = np.concatenate([highest - lowest, highest - lowest, steepest])
         targets = close_enough(np.concatenate([-lowest, highest, steepest]), scales, budget)
-        aims = [(node, goal) for goal in (Goal.LOWEST, Goal.HIGHEST, slope) for node in nodes]
+        aims = [
+            (node, goal) for goal in (Quantity.LOWEST, Quantity.HIGHEST, slope) for node in nodes
+        ]
         self._split(
             relu,
             Goals(measure, lambda: targets, sweeps=flat.dimension, wanted=members),
@@ -87,7 +89,7 @@ class Refiner:
         self,
         relaxation: Relaxation,
         measure: Callable[[Swept, AnyArray], tuple[Array, int]],
-        goals: Sequence[Goal],
+        goals: Sequence[Quantity],
         sweeps: int,
         budget: Allowance,
     ) -> None:
@@ -110,7 +112,7 @@ class Refiner:
         self,
         relaxation: Relaxation,
         goals: Goals,
-        aims: Sequence[tuple[Node, Goal]],
+        aims: Sequence[tuple[Node, Quantity]],
         budget: Allowance,
     ) -> None:
         bounds, work = (

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nacc.bounds.allowance import Allowance
-from nacc.bounds.attained import NEGLIGIBLE, Attained, Goal, steepness
+from nacc.bounds.attained import NEGLIGIBLE, Attained, Quantity, steepness
 from nacc.bounds.branching.points import is_feasible
 from nacc.bounds.facts import Facts
 from nacc.bounds.intervals.gradients import gradient_of
@@ -61,7 +61,7 @@ def named_bounds(
     names: Mapping[str, Node],
     relus: Sequence[Relus],
     facts: Facts,
-    goal: Goal,
+    goal: Quantity,
     seen: Mapping[Node, Array],
 ) -> tuple[NamedBounds, ...]:
     """`seen` holds a node's least value, its greatest value and its steepest slope."""
@@ -78,8 +78,8 @@ def named_bounds(
                 within(ends, lowest, highest),
                 lipschitz,
                 min(slope, lipschitz) if slope >= 0 else None,
-                facts.of(node, Goal.SMOOTHNESS),
-                facts.of(node, Goal.DISTANCE),
+                facts.of(node, Quantity.SMOOTHNESS),
+                facts.of(node, Quantity.DISTANCE),
                 facts.recursive(node),
                 counts,
             )
@@ -96,7 +96,7 @@ def within(ends: tuple[float, float], lowest: float, highest: float) -> tuple[fl
 def observe(
     nodes: Sequence[Node],
     found: Attained,
-    goal: Goal,
+    goal: Quantity,
     budget: Allowance,
     given: Sequence[Array] = (),
 ) -> dict[Node, Array]:
@@ -159,7 +159,7 @@ def _layer(node: Node) -> str:
 
 
 def steps(
-    nodes: Sequence[Node], names: Mapping[str, Node], facts: Facts, goal: Goal
+    nodes: Sequence[Node], names: Mapping[str, Node], facts: Facts, goal: Quantity
 ) -> tuple[Step, ...]:
     labels = {node: name for name, node in names.items()} | {facts.program.output: "output"}
     return tuple(
@@ -175,7 +175,7 @@ def steps(
     )
 
 
-def growth(nodes: Sequence[Node], facts: Facts, goal: Goal) -> tuple[Growth, ...]:
+def growth(nodes: Sequence[Node], facts: Facts, goal: Quantity) -> tuple[Growth, ...]:
     """Compares the bound on what a line or layer hands on with the largest on what it takes in."""
 
     def line(node: Node) -> tuple[int, str]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nacc.bounds.allowance import Allowance
-from nacc.bounds.attained import Goal
+from nacc.bounds.attained import Quantity
 from nacc.bounds.branching.attack import Attack
 from nacc.bounds.branching.problem import Problem
 from nacc.bounds.relaxation.flatten import Flattened
@@ -17,9 +17,14 @@ _PROBES = 16
 class Steepest:
     """Keeps the steepest points seen, and breeds from them. Nothing here is proven."""
 
-    def __init__(self, flat: Flattened, box: tuple[Array, Array], goal: Goal, seed: int) -> None:
+    def __init__(
+        self, flat: Flattened, box: tuple[Array, Array], goal: Quantity, seed: int
+    ) -> None:
         self._problem = Problem(flat, *box, flat.results[:1], np.arange(2), flat.results[:0])
-        self._attack, self._order = Attack(self._problem, seed), 2 if goal is Goal.EUCLIDEAN else 1
+        self._attack, self._order = (
+            Attack(self._problem, seed),
+            2 if goal is Quantity.EUCLIDEAN else 1,
+        )
         self._count = LANES * int(np.clip(_ROUND_WORK // self._attack.block_work, 1, _MOST_BLOCKS))
         self.points, self.scores = np.zeros((0, flat.dimension)), np.zeros(0)
 

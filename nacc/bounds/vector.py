@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nacc.bounds.allowance import Allowance
-from nacc.bounds.attained import Goal, close_enough, steepness
+from nacc.bounds.attained import Quantity, close_enough, steepness
 from nacc.bounds.branching.attack import Attack
 from nacc.bounds.branching.goals import Goals, refine
 from nacc.bounds.branching.points import is_feasible
@@ -33,7 +33,7 @@ class VectorSlope:
     `bound` is proven. `point` is the steepest found, where the Jacobian stretches toward `weights`.
     """
 
-    def __init__(self, dense: Dense, node: Node, goal: Goal) -> None:
+    def __init__(self, dense: Dense, node: Node, goal: Quantity) -> None:
         self.dense, self.node, self.goal = dense, node, goal
         self.members, self.program = dense.flat.units[node], dense.facts.program
         problem = Problem(
@@ -52,7 +52,7 @@ class VectorSlope:
                     self._attack.samples(50 if self._attack.block_work < 1e5 else 1), early
                 )
         matrices = MatrixBound(dense.flat, dense.relu.units)
-        if self.goal is Goal.EUCLIDEAN and matrices.fits(budget):
+        if self.goal is Quantity.EUCLIDEAN and matrices.fits(budget):
             self.bound = min(self.bound, matrices.whole(self.members, budget))
         if dense.has_tangents and not budget.is_spent:
             self._split(budget, tasks)
@@ -64,7 +64,7 @@ class VectorSlope:
         points = np.clip(points, *self.dense.facts.box)
         jacobians = self._attack.gradients(points, self.members[rows], budget)
         jacobians[~np.isfinite(jacobians)] = 0.0
-        if self.goal is Goal.EUCLIDEAN:
+        if self.goal is Quantity.EUCLIDEAN:
             axes, sizes, _ = np.linalg.svd(jacobians, full_matrices=False)
             scores, weights = sizes[:, 0], axes[:, :, 0]
         else:
@@ -116,18 +116,18 @@ class VectorSlope:
         self.bound, self.boxes = min(self.bound, float(outcome.bounds[0])), outcome.boxes
 
 
-def array_bound(facts: Facts, node: Node, goal: Goal) -> float:
+def array_bound(facts: Facts, node: Node, goal: Quantity) -> float:
     """From the steepest element, and from the array rules."""
     steepest = facts.of(node, goal)
-    if goal is Goal.MAXIMUM:
+    if goal is Quantity.MAXIMUM:
         return steepest
     return min(float(inflate(steepest * np.sqrt(node.size), 2)), facts.operator.get(node, np.inf))
 
 
-def _operator_norms(transposed: Interval, goal: Goal) -> Array:
+def _operator_norms(transposed: Interval, goal: Quantity) -> Array:
     """For each box's Jacobian, which has a row for each input."""
     sizes = transposed.magnitude
-    if goal is Goal.MAXIMUM:
+    if goal is Quantity.MAXIMUM:
         return np.asarray(inflate(sizes.sum(1), sizes.shape[1]).max(1))
     middle, radius = centred(transposed)
     near = inflate(spectral_norms(middle) + spectral_norms(radius))

@@ -14,7 +14,7 @@ from numba.extending import get_cython_function_address, intrinsic
 from scipy import sparse
 
 from nacc.backend.jit import entry, inner, outlined
-from nacc.factoring.symbolic import Fronts, Indices, Tree, make_fronts
+from nacc.factoring.symbolic import EliminationTree, Fronts, Indices, make_fronts
 from nacc.ir.node import Array
 
 # Columns are factored this many at a time, and updated in strips that waste little of a triangle.
@@ -24,7 +24,7 @@ _SMALL_PRODUCT = 200
 
 
 class Multifrontal:
-    def __init__(self, upper: Any, tree: Tree, work: float) -> None:
+    def __init__(self, upper: Any, tree: EliminationTree, work: float) -> None:
         self.work, self._upper, self._tree = work, upper, tree
         self._pivots = np.empty(len(tree.order))
 

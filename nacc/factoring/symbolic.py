@@ -16,7 +16,7 @@ _MOST_ENTRIES = 250_000_000
 _ZERO_SHARE, _FREE_ZEROS = 0.08, 12
 
 
-class Tree(NamedTuple):
+class EliminationTree(NamedTuple):
     """The elimination tree in postorder. `heights` count each column's entries, with its pivot."""
 
     order: Indices
@@ -41,7 +41,7 @@ class Fronts(NamedTuple):
     siblings: Indices
 
 
-def eliminate(upper: Any) -> Tree | None:
+def eliminate(upper: Any) -> EliminationTree | None:
     """None if the factor would not fit."""
     order = _minimum_degree(upper)
     size = len(order)
@@ -51,10 +51,10 @@ def eliminate(upper: Any) -> Tree | None:
         return None
     _postorder(parents, positions, np.empty(size + 1, np.intp))
     nodes = _inverse(positions)
-    return Tree(order[nodes], np.append(positions, -1)[parents[nodes]], heights[nodes])
+    return EliminationTree(order[nodes], np.append(positions, -1)[parents[nodes]], heights[nodes])
 
 
-def make_fronts(upper: Any, tree: Tree) -> tuple[Fronts, Indices, int]:
+def make_fronts(upper: Any, tree: EliminationTree) -> tuple[Fronts, Indices, int]:
     """Also where each of the matrix's entries lies in L, and the room that the updates need."""
     size = len(tree.order)
     owners = np.empty(size, np.intp)
