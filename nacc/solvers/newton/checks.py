@@ -16,11 +16,9 @@ from nacc.program.program import Program
 from nacc.solvers.contract import Solution
 from nacc.solvers.newton.exact import loose_slacks, snapped
 from nacc.solvers.newton.path import Path
-from nacc.solvers.proven import element_name, is_near, shadow_prices
+from nacc.solvers.proven import MARGIN, element_name, is_near, shadow_prices, with_margin
 from nacc.tape.table import Tape
 
-# Claims are weakened by this share, so that a machine that sums in another order proves them too.
-_MARGIN = 1e-6
 # The share of f that rounding may move it by.
 _ROUNDING = 1e-13
 
@@ -50,7 +48,7 @@ class Checks:
             return Findings(math.inf)
         finally:
             self.seconds += time.perf_counter() - began
-        findings = _with_margin(findings, sample.fun)
+        findings = _weakened(findings, sample.fun)
         # The range of f holds too, but it is worth stating only where it is near.
         least = float(self.tape.ranges.lower[self.tape.objective])
         if least > findings.lower_bound and is_near(sample.fun, least, path.scale):
@@ -116,14 +114,11 @@ class Checks:
         )
 
 
-def _with_margin(findings: Findings, fun: float) -> Findings:
-    def lowered(bound: float) -> float:
-        return bound - _MARGIN * max(fun - bound, 0.0) - 2 * math.ulp(bound)
-
+def _weakened(findings: Findings, fun: float) -> Findings:
     return findings._replace(
-        lower_bound=lowered(findings.lower_bound),
-        local_bound=lowered(findings.local_bound),
-        local_radius=findings.local_radius * (1 - _MARGIN),
+        lower_bound=with_margin(findings.lower_bound, fun),
+        local_bound=with_margin(findings.local_bound, fun),
+        local_radius=findings.local_radius * (1 - MARGIN),
     )
 
 

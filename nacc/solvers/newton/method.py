@@ -20,7 +20,7 @@ from nacc.solvers.newton.checks import Checks, Sample
 from nacc.solvers.newton.model import Model
 from nacc.solvers.newton.path import Path
 from nacc.solvers.newton.signs import Signs
-from nacc.solvers.proven import NEAR, described, goal_of, is_near
+from nacc.solvers.proven import ENDINGS, NEAR, described, goal_of, is_near
 
 # For a run: its steps. For a path: its checks, those that try exact values, and balancing steps.
 _MOST_STEPS, _MOST_CHECKS, _SNAPPED_CHECKS, _MOST_BALANCINGS = 1000, 5, 2, 6
@@ -44,8 +44,7 @@ _ENDLESS, _FAR = 1e13, 30
 _SECONDS_BETWEEN_REPORTS = 0.2
 _OUT_OF_RANGE = ArithmeticError, np.linalg.LinAlgError
 _ENDINGS: dict[Status, str] = {
-    "interrupted": "The solve was interrupted.",
-    "budget": "The budget ran out.",
+    **ENDINGS,
     "stalled": "Newton's method stalled. Try the method auto.",
     "unbounded": "The objective seems to fall without bound: add a box or a constraint.",
     "infeasible": "No feasible point was found, though none is proven not to exist.",

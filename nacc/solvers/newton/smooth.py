@@ -20,7 +20,7 @@ _DIVIDE, _POWER, _RECIPROCAL, _EXP, _LOG, _SQRT, _SIN, _COS, _TANH, _SIGMOID = r
 _SOFT_MAXIMUM = len(_NAMES)
 
 
-class Stretch(NamedTuple):
+class CompiledSpan(NamedTuple):
     """The slots that one call computes, and the stage that NumPy computes next.
 
     Each row of `stages` is a stage's first slot, its end and its code.
@@ -42,7 +42,7 @@ def code(rule: object) -> int | None:
     return _NAMES.index(rule.name) if rule.fixed == fixed else None
 
 
-def runs(tape: Tape, softened: Indices) -> list[Stretch]:
+def runs(tape: Tape, softened: Indices) -> list[CompiledSpan]:
     """`softened` are the slots of the maxima to round off."""
     spans: list[tuple[int, int, Any]] = [
         (int(stage.slots[0]), int(stage.slots[-1]) + 1, stage) for stage in tape.stages
@@ -55,12 +55,12 @@ def runs(tape: Tape, softened: Indices) -> list[Stretch]:
         if (own := code(stage.rule) if stage else _SOFT_MAXIMUM) is not None:
             stages.append((first, end, own))
         else:
-            found.append(Stretch(begin, first, np.array(stages, np.intp), stage))
+            found.append(CompiledSpan(begin, first, np.array(stages, np.intp), stage))
             begin, stages = end, []
-    return [*found, Stretch(begin, tape.size, np.array(stages, np.intp), None)]
+    return [*found, CompiledSpan(begin, tape.size, np.array(stages, np.intp), None)]
 
 
-def sweep(table: Table, slopes: Array, values: Array, widths: Array, run: Stretch) -> None:
+def sweep(table: Table, slopes: Array, values: Array, widths: Array, run: CompiledSpan) -> None:
     """A tape without these gates does not wait for them to compile."""
     if len(run.stages):
         _forward(table, slopes, values, widths, (run.begin, run.end, run.stages))
