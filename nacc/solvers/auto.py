@@ -12,7 +12,7 @@ from nacc.ir.node import Array, Contract, Node, circuit_nodes
 from nacc.program.program import Program
 from nacc.rigorous.environment import proof_environment
 from nacc.solvers.contract import Monitor, Options, Solution
-from nacc.solvers.first_order import minimize_first_order
+from nacc.solvers.first_order import descend, minimize_first_order
 from nacc.solvers.ledger import Ledger
 from nacc.solvers.lifting import minimize_lifted
 from nacc.solvers.long_data.method import convex_rows, minimize_by_rows
@@ -28,6 +28,8 @@ _LOCAL_WORK = 1e9
 _NEWTON_SHARE = 0.7
 # With more variables, a second solve to rule out a saddle or a plateau would cost too much.
 _FEW_VARIABLES = 100
+# A trial descent gets this many calls, which cost about as much as one run of Newton's method.
+_TRIAL_CALLS = 1000
 _WIDE_LAYER, _DEEPEST_KINK = 64, 12
 
 
@@ -85,6 +87,8 @@ def _newton_first(program: Program, signs: Signs, ledger: Ledger) -> Solution:
     second = ledger.run(newton.run, program, 1.0 if signs.is_convex else _NEWTON_SHARE)
     is_small = program.dimension <= _FEW_VARIABLES
     is_doubtful = newton.is_doubtful and is_small
+    if second.status == "certified" and not is_doubtful and _may_be_bettered(newton, second):
+        is_doubtful = _finds_lower(program, second.fun, ledger)
     is_final = second.status == "certified" and not is_doubtful
     if is_final or newton.is_infeasible or ledger.ending():
         return second
@@ -98,6 +102,21 @@ def _newton_first(program: Program, signs: Signs, ledger: Ledger) -> Solution:
         again = ledger.run(minimize_first_order, program)
         first = again if again.status == "certified" else first
     return _better(first, second, options)
+
+
+def _may_be_bettered(newton: Newton, found: Solution) -> bool:
+    """Descent smooths kinks and leaves saddles, so it may find a lower valley than Newton's."""
+    is_local = found.lower_bound is None and not newton.signs.is_convex
+    has_kinks = bool(newton.signs.tape.kink_edges.size)
+    return is_local and not newton.program.constraints and (has_kinks or newton.is_doubtful)
+
+
+def _finds_lower(program: Program, fun: float, ledger: Ledger) -> bool:
+    def briefly(program: Program, options: Options, monitor: Monitor) -> Solution:
+        calls = min(options.max_calls or _TRIAL_CALLS, _TRIAL_CALLS)
+        return descend(program, replace(options, max_calls=calls, asks_stationarity=False), monitor)
+
+    return not ledger.ending() and ledger.run(briefly, program).fun < fun - NEAR * abs(fun)
 
 
 def _polished(program: Program, signs: Signs, found: Solution, ledger: Ledger) -> Solution:

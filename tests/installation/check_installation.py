@@ -1,4 +1,4 @@
-"""Installs nacc into new environments, and uses it from outside the checkout.
+"""Installs nacc into a new environment, and uses it from outside the checkout.
 
 `make test-install` runs this. It needs git and a package index, so its name keeps it from `pytest`.
 """
@@ -71,17 +71,17 @@ def wheel(tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, tmp_path_factory, wheel, repository):
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory, repository):
+    """pip builds a wheel from the clone, so this covers a wheel's install too."""
     environment, folder = map(tmp_path_factory.mktemp, ("environment", "work"))
     assert not folder.is_relative_to(ROOT)
     shutil.copy(ROOT / "examples" / "diabetes_linear.nac", folder / "fit.nac")
     shutil.copytree(ROOT / "examples" / "data", folder / "data")
     run(sys.executable, "-m", "venv", environment)
     installation = Installation(environment, folder)
-    source = wheel if request.param == "wheel" else f"git+{repository.as_uri()}"
     # Compiling every module of every dependency would be most of the install.
-    installation.run("pip", "install", "--no-compile", source)
+    installation.run("pip", "install", "--no-compile", f"git+{repository.as_uri()}")
     yield installation
     # Each holds hundreds of megabytes, and pytest keeps the folders of its last three runs.
     shutil.rmtree(environment)

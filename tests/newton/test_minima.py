@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize, sparse
 
 import nacc
+from benchmarks.solvers.problems import EXAMPLES
 from nacc.solvers.newton.model import Model
 
 DRAWS = np.random.default_rng(0)
@@ -232,3 +233,10 @@ def test_a_low_rank_fit_does_not_zigzag():
     gains = np.linalg.svd(target, compute_uv=False)[:2]
     assert result.fun == pytest.approx((0.2 * gains - 0.01).sum(), rel=1e-8)
     assert result.nit < 60
+
+
+def test_auto_does_not_settle_for_a_valley_that_descent_passes():
+    circuit = nacc.load(EXAMPLES / "standard" / "crescent2.nac", set={"n": 1000})
+    result = circuit.solve()
+    assert result.certified
+    assert result.fun < 1e-6

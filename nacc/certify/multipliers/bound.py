@@ -49,6 +49,11 @@ def global_bound(expansion: Expansion) -> GlobalBound:
             quadratic = prove_quadratic(tape, expansion.adjoints, expansion.x)
         if not quadratic:
             return GlobalBound(-math.inf, concave if other is None else other)
+    # Where f's own range is as good, as at an exact fit, no gradient has to be cancelled.
+    if expansion.weight and not np.any(expansion.linear_term):
+        least = float(tape.ranges.lower[tape.objective])
+        if expansion.objective.upper - least <= _ACCEPTABLE * cost < math.inf:
+            return GlobalBound(least)
     proof = _Proof(expansion, terms, quadratic)
     bound = proof.best(cost)
     if bound.value == -math.inf and (narrower := pinned(expansion, *proof.rows(1.0)[:2])):
