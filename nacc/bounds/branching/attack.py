@@ -18,6 +18,8 @@ from nacc.ir.node import Array
 
 STEPS = 40
 _CALL_WORK, _CURVE_WORK = 60_000, 150_000
+# Enclosing this many values of a curve costs as much as the call itself.
+_CURVE_VALUES = 2000
 
 
 class Scored(NamedTuple):
@@ -136,7 +138,7 @@ class Attack:
                 value, partials = curves_at(gate, [values[:, each] for each in members])
                 for at, (each, partial) in enumerate(zip(members, partials, strict=True)):
                     values[:, each], slopes[:, each] = 0.0 if at else value, partial
-                budget.spend(_CURVE_WORK)
+                budget.spend(_CURVE_WORK * max(1, value.size // _CURVE_VALUES))
             first = last
         budget.spend(_CALL_WORK + blocks * self.block_work)
         rows, excesses = (
