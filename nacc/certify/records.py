@@ -105,7 +105,7 @@ def _findings(
         relaxed = None if record.rows is None else relaxation(program, evidence, threads)
     with proof_environment():
         tape = relaxed.tape if relaxed else make_tape(program)
-        least = float(tape.ranges.lower[tape.objective]) if tape and not relaxed else -math.inf
+        least = tape.least_value if tape and not relaxed else -math.inf
     if evidence and tape and record.status == "infeasible":
         failure = least_violation(tape, x, evidence)
         proven = f"proven: {infeasibility(failure)}" if failure > goal.feasibility else None

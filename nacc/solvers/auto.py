@@ -199,7 +199,7 @@ def _with_range(found: Solution, signs: Signs) -> Solution:
     if not found.nonconvex and not found.evidence:
         with proof_environment():
             found = replace(found, nonconvex=signs.nonconvex)
-    least = float(signs.tape.ranges.lower[signs.tape.objective])
+    least = signs.tape.least_value
     if found.lower_bound is None and is_near(found.fun, least, 1.0):
         return replace(found, lower_bound=min(least, found.fun))
     return found

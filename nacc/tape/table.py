@@ -97,6 +97,11 @@ class Tape:
         """Holds each slot over the whole box."""
         return self.enclose(Interval(self.lower, self.upper))
 
+    @property
+    def least_value(self) -> float:
+        """At most the objective anywhere in the box, by its range alone."""
+        return float(self.ranges.lower[self.objective])
+
     def place(self, slot: int) -> Place | None:
         return next(place for start, place in reversed(self.places) if start <= slot)
 

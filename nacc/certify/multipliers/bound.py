@@ -50,10 +50,12 @@ def global_bound(expansion: Expansion) -> GlobalBound:
         if not quadratic:
             return GlobalBound(-math.inf, concave if other is None else other)
     # Where f's own range is as good, as at an exact fit, no gradient has to be cancelled.
-    if expansion.weight and not np.any(expansion.linear_term):
-        least = float(tape.ranges.lower[tape.objective])
-        if expansion.objective.upper - least <= _ACCEPTABLE * cost < math.inf:
-            return GlobalBound(least)
+    is_objective = expansion.weight and not np.any(expansion.linear_term)
+    if (
+        is_objective
+        and expansion.objective.upper - tape.least_value <= _ACCEPTABLE * cost < math.inf
+    ):
+        return GlobalBound(tape.least_value)
     proof = _Proof(expansion, terms, quadratic)
     bound = proof.best(cost)
     if bound.value == -math.inf and (narrower := pinned(expansion, *proof.rows(1.0)[:2])):

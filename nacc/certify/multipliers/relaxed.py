@@ -41,7 +41,7 @@ class RelaxedTape(NamedTuple):
             if self.doubt.any():
                 shift = total(self.doubt * np.abs(anchor - self.tangent), 2)
                 return float(round_down(bound.value - shift))
-            return max(bound.value, float(self.tape.ranges.lower[self.tape.objective]))
+            return max(bound.value, self.tape.least_value)
 
 
 def relaxation(program: Program, evidence: Evidence, threads: int | None) -> RelaxedTape:

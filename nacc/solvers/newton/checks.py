@@ -50,7 +50,7 @@ class Checks:
             self.seconds += time.perf_counter() - began
         findings = _weakened(findings, sample.fun)
         # The range of f holds too, but it is worth stating only where it is near.
-        least = float(self.tape.ranges.lower[self.tape.objective])
+        least = self.tape.least_value
         if least > findings.lower_bound and is_near(sample.fun, least, path.scale):
             findings = findings._replace(lower_bound=least)
         new = self.solution(sample, findings, evidence)
